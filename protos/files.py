@@ -7,14 +7,18 @@ import os
 import re
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from . import formats
+from .contents import split_contents
 from .disk import StrPath, open_file, os_errors, path_text
+from .dtypes import Array
 from .errors import DataLossError, InvalidArgumentError, NotFoundError, ResourceExhaustedError
 from .schema import GraphDef, Message, MetaGraphDef, SavedModel
 from .table import MAGIC
@@ -28,13 +32,16 @@ _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 class Model:
     """A graph, with the MetaGraphDef that holds it and its SavedModel's folder, if it has them.
 
-    `digest` is the SHA-256 of a file that holds a bare GraphDef.
+    `digest` is the SHA-256 of a file that holds a bare GraphDef. Large constants of such a file may
+    lack their `tensor_content`: it is in `contents`, by the node's index, as a view of `storage`.
     """
 
     graph_def: Message
     meta_graph: Message | None = None
     folder: Path | None = None
     digest: bytes | None = None
+    contents: dict[int, Array] = field(default_factory=dict)
+    storage: Array | None = None
 
 
 def parse_graph_def(data: Any) -> Message:
@@ -73,10 +80,13 @@ def read_model(path: StrPath, tags: str | Iterable[str] | None = None) -> Model:
     given = Path(path_text(path))
     with os_errors(f"read {given}"):
         file = _find_saved_model(given) if given.is_dir() else given
-        message, digest = _parse_and_hash(_read_file(file), str(file))
+        data = _read_file(file)
         folder = file.absolute().parent
+    if formats.is_binary_graph_def(data.data, str(file)):
+        return _read_graph_def(data, str(file))
+    message = formats.parse_model(data.data, str(file))
     if isinstance(message, GraphDef):
-        return Model(message, digest=digest)
+        return Model(message, digest=hashlib.sha256(data.data).digest())
     is_saved_model = isinstance(message, SavedModel)
     meta_graph = _pick_meta_graph(message, tags, file) if is_saved_model else message
     if not meta_graph.HasField("graph_def"):
@@ -84,16 +94,23 @@ def read_model(path: StrPath, tags: str | Iterable[str] | None = None) -> Model:
     return Model(meta_graph.graph_def, meta_graph, folder if is_saved_model else None)
 
 
-def _parse_and_hash(data: bytes, name: str) -> tuple[Message, bytes]:
+def _read_graph_def(data: Array, name: str) -> Model:
     """Hashing needs no GIL, so beside the parser it takes no time."""
     digest = hashlib.sha256()
-    hasher = threading.Thread(target=digest.update, args=[data])
+    hasher = threading.Thread(target=digest.update, args=[data.data])
     hasher.start()
     try:
-        message = formats.parse_model(data, name)
+        message = None
+        if split := split_contents(data.data):
+            with suppress(DataLossError):  # the error should tell of the whole file
+                message = formats.parse_binary(split.rest, GraphDef, name)
+        if message is None:
+            split, message = None, formats.parse_binary(data.data, GraphDef, name)
     finally:
         hasher.join()
-    return message, digest.digest()
+    if split is None:
+        return Model(message, digest=digest.digest())
+    return Model(message, digest=digest.digest(), contents=split.contents(data), storage=data)
 
 
 def _find_saved_model(folder: Path) -> Path:
@@ -118,7 +135,7 @@ def _find_saved_model(folder: Path) -> Path:
     raise NotFoundError(f"the folder {folder} has no saved_model.pb or saved_model.pbtxt; {remedy}")
 
 
-def _read_file(path: Path) -> bytes:
+def _read_file(path: Path) -> Array:
     """The file's bytes, unless its size or its two ends show that it is no model."""
     if not path.exists() and os.path.exists(f"{path}.index"):
         raise _checkpoint_error(path)
@@ -135,7 +152,11 @@ def _read_file(path: Path) -> bytes:
                 f"{path} has {size} bytes, but a model file is limited to 2 GiB; "
                 "export a SavedModel, which keeps its weights apart"
             )
-        return file.read()
+        try:
+            data = np.empty(size, np.uint8)
+        except MemoryError:
+            raise ResourceExhaustedError(f"no memory for the {size} bytes of {path}") from None
+        return data[: file.readinto(data.data)]
 
 
 def _checkpoint_error(path: Path) -> InvalidArgumentError:

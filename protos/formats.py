@@ -65,7 +65,7 @@ def refuse_foreign(head: bytes, name: str) -> None:
             raise InvalidArgumentError(f"{name} is {description}")
 
 
-def parse_model(data: bytes, name: str) -> Message:
+def parse_model(data: memoryview, name: str) -> Message:
     """The GraphDef, MetaGraphDef or SavedModel in `data`. Errors call it `name`."""
     text = decode_text(data)
     kind = binary_kind(data, name) if text is None else _text_kind(text)
@@ -73,8 +73,14 @@ def parse_model(data: bytes, name: str) -> Message:
         raise InvalidArgumentError(f"{name} is {CHECKPOINT}")
     if kind is None:
         raise InvalidArgumentError(f"{name} is {_UNKNOWN}")
-    if text is not None:
-        return parse_text(text, kind, name)
+    return parse_binary(data, kind, name) if text is None else parse_text(text, kind, name)
+
+
+def is_binary_graph_def(data: memoryview, name: str) -> bool:
+    return _encoding(data) is None and binary_kind(data, name) is schema.GraphDef
+
+
+def parse_binary(data: bytes | memoryview, kind: Any, name: str) -> Message:
     try:
         return kind.FromString(data)
     except (DecodeError, UnicodeDecodeError, RecursionError):
@@ -84,15 +90,20 @@ def parse_model(data: bytes, name: str) -> Message:
         ) from None
 
 
-def decode_text(data: bytes) -> str | None:
+def decode_text(data: bytes | memoryview) -> str | None:
     """The text in `data`, or None if it is binary. Stray bytes become escapes, so none is lost."""
-    head = data[:HEAD_SIZE]
+    encoding = _encoding(data)
+    return encoding and str(data, encoding, "backslashreplace")
+
+
+def _encoding(data: bytes | memoryview) -> str | None:
+    head = bytes(data[:HEAD_SIZE])
     encoding = next((encoding for mark, encoding in _BOMS if head.startswith(mark)), None)
     if encoding is None and re.match(rb"([\t-~]\0){4}|(\0[\t-~]){4}", head):
         encoding = "utf-16-le" if head[0] else "utf-16-be"
     if encoding is None and re.search(rb"[\x00-\x08\x0e-\x1f]", head):
         return None
-    return data.decode(encoding or "utf-8", "backslashreplace")
+    return encoding or "utf-8"
 
 
 def _text_kind(text: str) -> Any:
@@ -143,7 +154,7 @@ def _is_graph(data: memoryview | None) -> bool:
     return _is_node(found.get(1)) or (1 not in found and 4 in found)
 
 
-def binary_kind(data: bytes, name: str) -> Any:
+def binary_kind(data: bytes | memoryview, name: str) -> Any:
     """The class of a binary model, or None. The three differ in how deep their first node lies."""
     top = _first_fields(memoryview(data))
     if 1 in top and top[1] is None:  # a version number

@@ -76,8 +76,11 @@ def array_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(np.float32) if dtype is DType.bfloat16 else dtype.numpy
 
 
-def to_numpy(proto: Message) -> Array:
-    """A TensorProto's value, read-only. One value repeated is a view with zero strides."""
+def to_numpy(proto: Message, content: Array | None = None) -> Array:
+    """A TensorProto's value, read-only. One value repeated is a view with zero strides.
+
+    `content` is its `tensor_content`, if that is held apart.
+    """
     dtype = DType.from_number(proto.dtype)
     if dtype is DType.unknown:
         raise UnimplementedError(f"tensors of TensorFlow's dtype {proto.dtype} are not supported")
@@ -86,8 +89,8 @@ def to_numpy(proto: Message) -> Array:
     try:
         if count == 0:
             array = np.empty(shape, array_dtype(dtype))
-        elif content := proto.tensor_content:
-            array = _from_content(content, dtype, shape)
+        elif data := proto.tensor_content if content is None else content.data:
+            array = _from_content(data, dtype, shape)
         else:
             array = _fill(listed_values(proto, dtype)[:count], shape)
     except MemoryError:
@@ -96,12 +99,12 @@ def to_numpy(proto: Message) -> Array:
     return array
 
 
-def _from_content(content: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
+def _from_content(content: bytes | memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:
     count = math.prod(shape)
     if dtype is DType.string:
         try:
             lengths, start = read_lengths(content, count)
-            return split_strings(content, start, lengths).reshape(shape)
+            return split_strings(bytes(content), start, lengths).reshape(shape)
         except DataLossError as error:
             raise InvalidArgumentError(f"a string tensor is not valid: {error}") from None
     if len(content) != count * dtype.itemsize:
@@ -112,7 +115,7 @@ def _from_content(content: bytes, dtype: DType, shape: tuple[int, ...]) -> Array
     return from_bytes(np.frombuffer(content, np.uint8), dtype).reshape(shape)
 
 
-def read_lengths(data: bytes, count: int) -> tuple[list[int], int]:
+def read_lengths(data: bytes | memoryview, count: int) -> tuple[list[int], int]:
     """The varint lengths that begin a packed string tensor, and the position after them."""
     lengths, position = [], 0
     for _ in range(count):

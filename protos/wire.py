@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from .errors import DataLossError
 
@@ -27,26 +28,38 @@ def read_varint(data: bytes | memoryview, position: int) -> tuple[int, int]:
     raise DataLossError("a number is cut off")
 
 
-def fields(data: memoryview) -> Iterator[tuple[int, memoryview | None]]:
-    """Each field's number, with its bytes if it is length-delimited.
+class Span(NamedTuple):
+    """Where a field lies: its tag begins at `head`, and its value is `start:end`."""
 
-    The walk stops quietly at the first fault, and the last field may be cut short.
-    """
-    position = 0
+    number: int
+    is_delimited: bool
+    head: int
+    start: int
+    end: int
+
+
+def spans(data: memoryview, position: int = 0) -> Iterator[Span]:
+    """The walk stops quietly at the first fault, and the last field may end beyond the data."""
     try:
         while position < len(data):
-            tag, position = read_varint(data, position)
+            tag, start = read_varint(data, position)
             number, encoding = divmod(tag, 8)
             if number == 0 or encoding not in (0, 1, 2, 5):
                 return
-            if encoding in (0, 2):
-                value, position = read_varint(data, position)
+            if encoding == 0:
+                _, end = read_varint(data, start)
+            elif encoding == 2:
+                size, start = read_varint(data, start)
+                end = start + size
             else:
-                position += 8 if encoding == 1 else 4
-            if encoding == 2:
-                yield number, data[position : position + value]
-                position += value
-            else:
-                yield number, None
+                end = start + (8 if encoding == 1 else 4)
+            yield Span(number, encoding == 2, position, start, end)
+            position = end
     except DataLossError:
         return
+
+
+def fields(data: memoryview) -> Iterator[tuple[int, memoryview | None]]:
+    """Each field's number, with its bytes if it is length-delimited. The last may be cut short."""
+    for span in spans(data):
+        yield span.number, data[span.start : span.end] if span.is_delimited else None

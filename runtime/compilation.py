@@ -11,7 +11,7 @@ from ..compiler.codegen.targets import Target
 from ..compiler.frontend.nodes import TensorName
 from ..compiler.ir.manager import Hook, Verify, run_passes
 from ..passes.specialisation import Specialisation
-from ..protos.dtypes import DType
+from ..protos.dtypes import Array, DType
 from .graph import Graph
 
 if TYPE_CHECKING:
@@ -59,6 +59,11 @@ def compile_request(
         return generate(func, target, request.timed, unit)
     finally:
         func.erase()  # frees the constants now; the IR is full of cycles
+
+
+def lender(graph: Graph) -> Array | None:
+    """The bytes of the graph's file, if its constants lie in them."""
+    return graph._model.storage if graph._model else None
 
 
 def fingerprint(graph: Graph) -> Iterator[bytes]:

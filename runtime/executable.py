@@ -17,6 +17,7 @@ from ..compiler.codegen.support.python_entry import Output, Plan
 from ..protos import errors
 from ..protos.dtypes import Array, DType
 from . import native
+from .cache import Entry
 from .variables import VariableStore
 
 
@@ -24,18 +25,18 @@ class Executable:
     """`plan` is what the native entry point needs. The code is unloaded with this object.
 
     `is_target` says of each item of the returned list whether it is None instead of a result.
+    `lender` is the memory that the code was told it could read constants from.
     """
 
     def __init__(
-        self,
-        code: bytes,
-        interface: Interface,
-        weights: Array,
-        is_target: Sequence[bool],
-        store: VariableStore,
+        self, entry: Entry, lender: Array | None, is_target: Sequence[bool], store: VariableStore
     ) -> None:
-        self._interface, self._weights = interface, weights
-        self._library = native.link(code, [abi.ACCEPTS, abi.RUN], native.support().addresses)
+        interface, weights = Interface.from_json(entry.facts), entry.weights
+        self._interface, self._weights, self._lender = interface, weights, lender
+        for pointer, offset in interface.borrowed:
+            assert lender is not None
+            ctypes.c_void_p.from_buffer(weights.data, pointer).value = lender.ctypes.data + offset
+        self._library = native.link(entry.code, [abi.ACCEPTS, abi.RUN], native.support().addresses)
         self._cells = [store.cell(name, dtype) for name, dtype in interface.variables]
         for name, seed, seed2 in interface.streams:
             if store.shape(name) is None:

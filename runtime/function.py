@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from ..compiler.codegen import abi, targets
-from ..compiler.codegen.interface import Interface, Timing
+from ..compiler.codegen.interface import Timing
 from ..compiler.codegen.support.python_entry import Dispatcher, Settings
 from ..compiler.frontend.nodes import TensorName
 from ..passes.specialisation import NeedsFeeds, Specialisation
 from ..protos.dtypes import Array
 from ..protos.errors import FailedPreconditionError, InternalError, InvalidArgumentError
 from . import cache, native
-from .compilation import Request, compile_request, fingerprint
+from .compilation import Request, compile_request, fingerprint, lender
 from .executable import Executable
 from .feeds import Feed
 from .graph import Graph
@@ -97,19 +97,19 @@ class Function:
             except NeedsFeeds as need:
                 self._specialiser.by_value |= need.numbers
                 continue
-            interface, is_target = (
-                Interface.from_json(entry.facts),
-                [isinstance(x, str) for x in self.wanted],
-            )
-            return Executable(entry.code, interface, entry.weights, is_target, self._store)
+            is_target = [isinstance(x, str) for x in self.wanted]
+            return Executable(entry, lender(self._graph), is_target, self._store)
 
     def _depends_on(self, given: Specialisation) -> Iterator[bytes]:
         yield f"{self.request} {self._specialiser.describe(given)}".encode()
         yield from fingerprint(self._graph)
 
     def _compile(self, given: Specialisation) -> cache.Entry:
+        from ..compiler.codegen.program import Unit  # a start from the cache does without it
+
         with Progress() as progress:
-            program = compile_request(self._graph, self.request, given, targets.host(), [progress])
+            unit, target = Unit(lender(self._graph)), targets.host()
+            program = compile_request(self._graph, self.request, given, target, [progress], unit)
             weights = gather_weights(program.weights, program.interface.weight_bytes)
             progress.before("machine code")
             return cache.Entry(

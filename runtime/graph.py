@@ -343,6 +343,8 @@ def _text(value: object, what: str) -> str:
 def _plain(value: Any) -> Any:
     """An attribute's value in Python's and NumPy's own types."""
     match value:
+        case np.ndarray():  # which the cases below would compare element by element
+            return value
         case tuple():
             return [_plain(each) for each in value]
         case DType.bfloat16 | DType.resource | DType.variant | DType.unknown:

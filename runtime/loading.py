@@ -22,7 +22,7 @@ def load(path: StrPath, *, tags: str | Iterable[str] | None = None) -> Graph:
     model = read_model(path, tags)
     graph = Graph()
     try:
-        graph._table.add(model.graph_def)
+        graph._table.add(model.graph_def, contents=model.contents)
     except OpError as error:
         raise type(error)(f"{os.fsdecode(path)}: {error.message}", error.node) from None
     graph._model = model

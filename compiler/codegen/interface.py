@@ -74,6 +74,7 @@ class Interface:
     slots: int
     weight_bytes: int
     steps: tuple[Step, ...] = ()  # if they are timed; their Clocks end the weights
+    borrowed: tuple[tuple[int, int], ...] = ()  # where a pointer is, and its offset in the lender
 
     def to_json(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)} | {
@@ -90,6 +91,7 @@ class Interface:
             "faults": tuple(Fault(*each) for each in found["faults"]),
             "variables": tuple((name, DType[dtype]) for name, dtype in found["variables"]),
             "streams": tuple(map(tuple, found["streams"])),
+            "borrowed": tuple(map(tuple, found["borrowed"])),
             "steps": tuple(
                 Step(kind, tuple(nodes), *rest) for kind, nodes, *rest in found["steps"]
             ),

@@ -23,6 +23,7 @@ from .targets import Target
 
 MAX_EMBEDDED_BYTES = 128  # larger constants stay out of LLVM
 WEIGHT_ALIGNMENT = 64
+MIN_BORROWED_BYTES = 1 << 20  # smaller constants are better off beside the other weights
 POLL_COST = 1 << 21  # instructions between two looks at the clock, in a loop
 MAX_BOUND = 2**60  # integers from data are clamped to this, so that conditions cannot overflow
 
@@ -37,10 +38,15 @@ class Program:
 
 
 class Unit:
-    """A module and a block of weights. Functions that are written into one share their kernels."""
+    """A module and a block of weights. Functions that are written into one share their kernels.
 
-    def __init__(self) -> None:
+    `lender` is memory that the caller has whenever the code runs. Constants in it are not copied.
+    """
+
+    def __init__(self, lender: Array | None = None) -> None:
         self.module = Module()
+        self.borrowed: list[tuple[int, int]] = []
+        self._lender = lender
         self.weights: list[tuple[int, Array]] = []
         self.weight_bytes = 0
         self.suffix = ""  # of the names of the next function's entry points
@@ -53,6 +59,16 @@ class Unit:
         self.weights.append((offset, value))
         self.weight_bytes += -(-value.nbytes // WEIGHT_ALIGNMENT) * WEIGHT_ALIGNMENT
         return offset
+
+    def borrow(self, value: Array) -> int | None:
+        """If the lender holds `value`, the offset of a weight that will hold its address."""
+        if self._lender is None or value.nbytes < MIN_BORROWED_BYTES:
+            return None
+        start = value.ctypes.data - self._lender.ctypes.data
+        if not (value.flags.c_contiguous and 0 <= start <= self._lender.nbytes - value.nbytes):
+            return None
+        self.borrowed.append((self.place(np.zeros(1, np.uintp)), start))
+        return self.borrowed[-1][0]
 
 
 def generate(
@@ -85,6 +101,7 @@ def generate(
         writer.frame.slots,
         unit.weight_bytes + len(writer.steps) * ctypes.sizeof(Clock),
         tuple(writer.steps),
+        tuple(unit.borrowed),
     )
     return Program(module.text(), interface, unit.weights)
 
@@ -210,6 +227,8 @@ class _BodyWriter:
             raise InvalidArgumentError(f"the constant of node {op.loc!r} was left out of the IR")
         if value.nbytes <= MAX_EMBEDDED_BYTES:
             return self._f.symbol(self._f.module.data(value.tobytes()))
+        if (offset := self._unit.borrow(value)) is not None:
+            return (self._weights + offset).load("ptr")
         return self._weights + self._unit.place(value)
 
     def _result(self, op: Operation) -> Reg:

@@ -9,9 +9,10 @@ from inspect import Parameter
 from typing import Any, NamedTuple
 
 from ...protos.attrs import AttrPlaceholder, decode
-from ...protos.dtypes import DType
+from ...protos.dtypes import Array, DType
 from ...protos.errors import InvalidArgumentError, OpError
 from ...protos.schema import Message
+from ...protos.tensors import to_numpy
 from ...protos.values import FunctionRef, PartialShape
 from ..ops.registry import MAX_LIST_LENGTH, Arg, OpDef
 from .ordering import CycleError, depth_first
@@ -60,6 +61,7 @@ class Node:
     input_dtypes: tuple[DType, ...] | None = None
     dtypes: tuple[DType, ...] = ()
     loop_depth: int = 0  # how many V1 loops its outputs lie in
+    content: Array | None = None  # a Const's `tensor_content`, if `proto` lacks it
 
     @property
     def kind(self) -> str:
@@ -75,7 +77,10 @@ class Node:
             if default is Parameter.empty:
                 raise InvalidArgumentError(f"the attribute {name!r} is missing")
             return default
-        value = decode(self.proto.attr[name])
+        attr = self.proto.attr[name]
+        if self.content is not None and name == "value" and attr.HasField("tensor"):
+            return to_numpy(attr.tensor, self.content)
+        value = decode(attr)
         if (
             name == "shape"
             and self.op == "Placeholder"

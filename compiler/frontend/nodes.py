@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from ...protos.dtypes import DType
+from ...protos.dtypes import Array, DType
 from ...protos.errors import InvalidArgumentError
 from ...protos.schema import GraphDef, Message, NodeDef
 from ...protos.values import PartialShape
@@ -49,10 +49,12 @@ class NodeTable:
         graph_def: Message,
         prefix: str = "",
         input_map: Mapping[TensorName, TensorName] | None = None,
+        contents: Mapping[int, Array] | None = None,
     ) -> None:
         """Adds all of a GraphDef or none of it. The message is kept, and must not change later.
 
         Its nodes read this table's tensors in place of their own that are keys of `input_map`.
+        `contents` are those that its constants lack, by the node's index.
         """
         _check_versions(graph_def.versions)
         check_prefix(prefix)
@@ -60,8 +62,9 @@ class NodeTable:
         producer = graph_def.versions.producer
         library = self.library.extended(graph_def.library, producer)
         fresh: dict[str, Node] = {}
-        for proto in graph_def.node:
+        for index, proto in enumerate(graph_def.node):
             node = _read_node(proto, prefix, producer)
+            node.content = contents.get(index) if contents else None
             with blaming(node.name, node.op):
                 if fresh.setdefault(node.name, node) is not node:
                     raise InvalidArgumentError("two nodes have this name")
@@ -177,10 +180,7 @@ class NodeTable:
         """A new GraphDef of everything. Like TensorFlow's, it has the oldest producer's version."""
         graph_def = GraphDef()
         for node in self.nodes.values():
-            copy = graph_def.node.add()
-            copy.CopyFrom(node.proto)
-            if node.prefix:
-                _rename(copy, node)
+            _copy_whole(graph_def.node.add(), node)
         for function in self.library.protos.values():
             graph_def.library.function.add().CopyFrom(function)
         for field, entry in self.library.gradients.values():
@@ -214,10 +214,16 @@ def _read_node(proto: Message, prefix: str, producer: int) -> Node:
 def standalone(node: Node) -> Message:
     """A copy of a node's NodeDef, with the names that the graph knows."""
     proto = NodeDef()
+    _copy_whole(proto, node)
+    return proto
+
+
+def _copy_whole(proto: Message, node: Node) -> None:
     proto.CopyFrom(node.proto)
+    if node.content is not None and proto.attr["value"].HasField("tensor"):
+        proto.attr["value"].tensor.tensor_content = node.content.tobytes()
     if node.prefix:
         _rename(proto, node)
-    return proto
 
 
 def check_prefix(prefix: str) -> None:

@@ -48,7 +48,7 @@ def load_graph(path: StrPath, tags: Iterable[str] | None) -> Graph:
     sources = {TensorName.parse(x.removeprefix("^")).node for node in nodes for x in node.input}
     for name in sorted(sources - {node.name for node in nodes}):
         nodes.add(name=name, op=_MISSING)
-    graph._table.add(model.graph_def)
+    graph._table.add(model.graph_def, contents=model.contents)
     graph._model = model
     return graph
 

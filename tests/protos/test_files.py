@@ -158,7 +158,7 @@ def test_parse_graph_def(messages):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_large_graph_is_held_at_most_twice(tmp_path):
+def test_a_large_graph_is_held_once(tmp_path):
     graph = schema.GraphDef()
     for index in range(10):
         node = graph.node.add(name=f"w{index}", op="Const")
@@ -171,4 +171,4 @@ before = peak()
 read_model(sys.argv[1])
 print(peak() - before)"""
     kilobytes = int(subprocess.check_output([sys.executable, "-c", code, path]))
-    assert kilobytes * 1024 < 2.2 * path.stat().st_size
+    assert kilobytes * 1024 < 1.2 * path.stat().st_size

@@ -1,7 +1,8 @@
 """Merges a kernel into the one that reads it, under the outer loops that they share.
 
 A softmax or a layer norm then passes over memory once, row by row. A tensor that only the merged
-kernel uses shrinks to one row of scratch, or to a register.
+kernel uses shrinks to one row of scratch, or to a register. Where two kernels of plain loops stay
+apart, the attribute `apart` of the first says why.
 """
 
 from __future__ import annotations
@@ -29,21 +30,35 @@ def merge_loops(func: Operation) -> None:
 
 def _merge_in(block: Block) -> None:
     order = {op: number for number, op in enumerate(block)}
-    candidates: set[Operation] = set()  # the kernels that could move down to here
+    plain: set[Operation] = set()
+    last_effect = -1
     for op in list(block):
         if not is_removable(op) and op.name != "prim.check":
-            candidates.clear()
+            last_effect = order[op]
         if op.name != "loop.kernel" or not _is_plain(op):
             continue
-        producers = {x.op for x in op.operands if x.op is not None and x.op in candidates}
+        producers = {x.op for x in op.operands if x.op is not None and x.op in plain}
         for producer in sorted(producers, key=order.__getitem__, reverse=True):
-            users = (user.ancestor_in(block) for x in producer.results for user in x.users)
-            if all(user and order[user] >= order[op] for user in users):
-                depth = _shared_depth(producer, op)
-                if depth is not None:
-                    _merge(producer, op, depth)
-        if sum(len(x.users) for x in op.results) <= MAX_USERS:
-            candidates.add(op)
+            found = _obstacle(producer, op, order, last_effect) or _shared_depth(producer, op)
+            if isinstance(found, int):
+                _merge(producer, op, found)
+            else:
+                producer.attrs.setdefault("apart", found)
+        plain.add(op)
+
+
+def _obstacle(
+    producer: Operation, consumer: Operation, order: dict[Operation, int], last_effect: int
+) -> str:
+    """Why `producer` cannot move down to `consumer`; nothing if it can."""
+    if order[producer] < last_effect:
+        return "an op with an effect lies between it and its reader"
+    if sum(len(x.users) for x in producer.results) > MAX_USERS:
+        return "it has too many readers"
+    users = (user.ancestor_in(consumer.block) for x in producer.results for user in x.users)
+    if not all(user and order[user] >= order[consumer] for user in users):
+        return "another op reads it first"
+    return ""
 
 
 def _is_plain(kernel: Operation) -> bool:
@@ -77,10 +92,10 @@ def _row_size(kernel: Operation, buffer: Value, depth: int) -> Dim:
     return dims.div(buffer.type.size, rows) if rows != buffer.type.size else 1
 
 
-def _shared_depth(producer: Operation, consumer: Operation) -> int | None:
-    """How many outer loops the two should share, or None if they should stay apart."""
+def _shared_depth(producer: Operation, consumer: Operation) -> int | str:
+    """How many outer loops the two should share, or why they should stay apart."""
     if sum(1 for kernel in (producer, consumer) for _ in kernel.walk()) > MAX_OPS:
-        return None
+        return "together with its reader it would pass the limit on ops"
     first, second = ([op.attrs["extent"] for op in loop.spine(k)] for k in (producer, consumer))
     common = next((k for k, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), None)
     common = min(len(first), len(second)) if common is None else common
@@ -90,10 +105,12 @@ def _shared_depth(producer: Operation, consumer: Operation) -> int | None:
     for depth in range(common, -1, -1):
         enough = dims.estimate(dims.product(first[:depth])) >= MIN_ROWS
         if not (small or enough or (depth and depth == len(first) == len(second))):
-            return None
+            if depth == common:
+                return "it and its reader have too few outer turns in common for threads to share"
+            break
         if all(_is_row_wise(producer, consumer, link, depth) for link in links):
             return depth
-    return None
+    return "its reader does not take it in rows that fit the cache"
 
 
 def _is_row_wise(

@@ -230,8 +230,15 @@ function showFusions() {
   const fusions = data.boxes.filter((box) => box.stored);
   if (!fusions.length) return say("There is no fusion.");
   say("Each fusion ends in a value that is stored. merge-loops may still join some of them.");
-  const head = ["Node", "Computes", "Result", "Why it is stored"].map((x) => html("th", {}, x));
-  const rows = fusions.map((box) => {
+  listReasons(fusions, "Why it is stored");
+  if (!data.apart.length) return;
+  say("merge-loops joins kernels other than contractions, sorts and updates. It left these apart.");
+  listReasons(data.apart, "Why it is not merged with its reader");
+}
+
+function listReasons(boxes, question) {
+  const head = ["Node", "Computes", "Result", question].map((x) => html("th", {}, x));
+  const rows = boxes.map((box) => {
     const cells = [link(box.nodes[0] ?? "", { node: box.nodes[0] }), box.title, box.type];
     const style = box.nodes.includes(state.node) ? "marked" : "";
     return html("tr", { class: style }, [...cells, box.stored].map((x) => html("td", {}, x)));

@@ -32,7 +32,8 @@ class Page(Hook):
         self._lines: dict[Line, int] = {}
         self._stages: list[dict[str, Any]] = []
         self._kernels: dict[Operation, dict[str, Any]] = {}
-        self._data: dict[str, Any] = {"title": title, "error": "", "boxes": [], "arena": None}
+        self._data: dict[str, Any] = {"title": title, "error": "", "arena": None}
+        self._data |= {"boxes": [], "apart": []}
 
     def before(self, stage: str) -> None:
         self._start = time.perf_counter()
@@ -44,6 +45,8 @@ class Page(Hook):
         self._previous = lines
         if stage == "fuse":
             self._data["boxes"] = [asdict(box) for box in pictures.dataflow(func)]
+        if stage == "merge-loops":
+            self._data["apart"] = [asdict(box) for box in pictures.dataflow(func) if box.stored]
         elif stage == "plan-buffers":
             self._data["arena"] = pictures.arena(func)
             self._kernels = {

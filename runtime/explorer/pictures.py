@@ -26,7 +26,7 @@ class Box:
     title: str
     type: str
     nodes: list[str]  # the one that gives its result comes first
-    stored: str = ""  # why a fusion ends here
+    stored: str = ""  # why a fusion ends here, or a kernel was not merged with its reader
     sources: list[int] = field(default_factory=list)  # the earlier boxes that it reads
 
 
@@ -54,7 +54,8 @@ def dataflow(func: Operation) -> list[Box]:
         inner = [] if op.name in _KERNELS else [x for block in op.regions for x in block.args]
         makers |= dict.fromkeys(map(_holder, [*op.results, *written, *inner]), len(boxes))
         types = ", ".join(type_text(x.type) for x in op.results or written)
-        boxes.append(Box(_title(op), types, nodes_in(op), op.attrs.get("stored", ""), [*sources]))
+        stored = op.attrs.get("stored") or op.attrs.get("apart", "")
+        boxes.append(Box(_title(op), types, nodes_in(op), stored, [*sources]))
     return boxes
 
 

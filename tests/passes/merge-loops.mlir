@@ -29,7 +29,8 @@
 }) : () -> ()
 
 // ----- not with a kernel that reads other rows
-// UNCHANGED
+// COUNT-2: loop.kernel
+// CHECK: apart = "its reader does not take it in rows
 "tfn.func"() ({
 ^bb0(%x: !big):
   %a = "prim.exp"(%x) : (!big) -> !big
@@ -38,8 +39,30 @@
   "tfn.return"(%y) : (!big) -> ()
 }) : () -> ()
 
-// ----- not past an earlier user
+// ----- not into the second of two readers
+// COUNT-3: loop.kernel
+// CHECK: apart = "its reader does not take it in rows
+"tfn.func"() ({
+^bb0(%x: !big):
+  %a = "prim.exp"(%x) : (!big) -> !big
+  %b = "prim.view"(%a) {index = [#tfn.dim<"i1">, #tfn.dim<"i0">], shape = [512, 512]} : (!big) -> !big
+  %c = "prim.neg"(%b) : (!big) -> !big
+  %y = "prim.neg"(%a) : (!big) -> !big
+  "tfn.return"(%c, %y) : (!big, !big) -> ()
+}) : () -> ()
+
+// ----- a kernel that no other reads is left alone
 // UNCHANGED
+"tfn.func"() ({
+^bb0(%x: !v):
+  %a = "prim.exp"(%x) : (!v) -> !v
+  %y = "prim.neg"(%x) : (!v) -> !v
+  "tfn.return"(%a, %y) : (!v, !v) -> ()
+}) : () -> ()
+
+// ----- not past an effect
+// COUNT-2: loop.kernel
+// CHECK: apart = "an op with an effect
 "tfn.func"() ({
 ^bb0(%x: !v):
   %a = "prim.exp"(%x) : (!v) -> !v

@@ -61,9 +61,14 @@ def _check(
 ) -> None:
     for name in (*ys, *xs):
         dtype = table.dtype(name)
-        if dtype.kind != "f" and (name in ys or dtype not in (DType.resource, DType.unknown)):
+        if dtype.kind not in "fc" and (name in ys or dtype not in (DType.resource, DType.unknown)):
             raise InvalidArgumentError(
                 f"'{name}' is {dtype}, but gradients relate floats; cast it, or read the variable",
+                name.node,
+            )
+        if dtype.kind == "c" and name in ys and not dys:
+            raise InvalidArgumentError(
+                f"'{name}' is {dtype}, so it needs a weight; give dx, or take its real part",
                 name.node,
             )
     for y, dy in zip(ys, dys, strict=False):

@@ -43,9 +43,12 @@ class Field(IntEnum):
 class TensorArray:
     """The rules of reading and writing. One entry past the end is always there, and never set."""
 
-    def __init__(self, b: Lowering, handle: Tensor, dtype: DType | None = None) -> None:
+    def __init__(
+        self, b: Lowering, handle: Tensor, dtype: DType | None = None, may_be_closed: bool = False
+    ) -> None:
         self.b, self.array = b, ArrayHandle(b, handle, KIND)
-        b.require(dims.iszero(self.array[Field.CLOSED]), "the TensorArray was closed")
+        if not may_be_closed:
+            b.require(dims.iszero(self.array[Field.CLOSED]), "the TensorArray was closed")
         if dtype is not None:
             elements.require_dtype(self.array, dtype)
         self.declared = Declared.load(self.array)
@@ -374,8 +377,11 @@ def _new_accumulator(forward: TensorArray, lead: Shape, name: str) -> ArrayHandl
 
 
 def _accumulator(b: Lowering, handle: Tensor, source: str, lead: Shape = ()) -> Tensor:
-    """Find or make the accumulator of an array for `source`, and stop the array from growing."""
-    forward, key = TensorArray(b, handle), ("accumulator", handle.value, source)
+    """Find or make the accumulator of an array for `source`, and stop the array from growing.
+
+    The array may be closed, since no edge puts a forward pass's Close after its gradient.
+    """
+    forward, key = TensorArray(b, handle, may_be_closed=True), ("accumulator", handle.value, source)
     if (found := b.recall(key)) is not None:
         return Tensor(b, found)
     array, number, name = forward.array, b.facts.number(source), forward.array.site

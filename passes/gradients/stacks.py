@@ -18,7 +18,7 @@ def shadow_stacks(block: Block) -> None:
     order = {op: position for position, op in enumerate(block.walk())}
     for stack in [op for op in order if op.name in ("tf.Stack", "tf.StackV2")]:
         users, dtype = sorted(_users(stack.result), key=order.__getitem__), stack.attrs["elem_type"]
-        if dtype.kind == "f" and all(op.name in (*PUSHES, *POPS, *_CLOSES) for op in users):
+        if dtype.kind in "fc" and all(op.name in (*PUSHES, *POPS, *_CLOSES) for op in users):
             e = Emitter(stack.block, stack.loc, stack.next)
             _thread(e.EmptyTensorList(-1, -1, element_dtype=dtype).value, stack.block, users)
 

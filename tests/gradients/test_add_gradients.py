@@ -118,6 +118,35 @@ def test_calls_on_one_array_have_their_own_accumulators_even_after_an_import():
     np.testing.assert_allclose(found, [np.cos(X)] * 2)
 
 
+@both_generations
+def test_complex_ys_and_xs(version):
+    z, weight = X + 0.5j * X[::-1], X[::-1] - 2j
+    with control_flow(version), tf.Graph().as_default() as theirs, v1.Session() as stock:
+        x = v1.placeholder(tf.complex128, [3], "x0")
+        y = tf.identity(repeat(2, lambda a: tf.sin(a) * tf.math.conj(x), x), "y")
+        tf.abs(y, "size"), tf.constant(weight, name="weight")
+        graph = tn.Graph()
+        graph.import_graph_def(theirs.as_graph_def())
+        expected = stock.run(tf.gradients(y, x, weight) + tf.gradients(tf.abs(y), x), {x: z})
+    with pytest.raises(tn.errors.InvalidArgumentError, match=r"'y:0' is complex128.*give dx"):
+        graph.add_gradients("y", "x0")
+    dxs = graph.add_gradients("y", "x0", "weight") + graph.add_gradients("size", "x0")
+    with tn.Session(graph) as session:
+        np.testing.assert_allclose(session.run(dxs, {"x0:0": z}), expected)
+
+
+def test_an_array_that_the_forward_pass_closes():
+    def build(x):
+        array = tf.TensorArray(x.dtype, 3).unstack(tf.sin(x))
+        stacked = array.stack()
+        with tf.control_dependencies([stacked]), tf.control_dependencies([array.close()]):
+            return stacked * x
+
+    graph = built(build, [X], version=1)
+    found = run(graph, ["y:0", *graph.add_gradients("y", "x0")])
+    np.testing.assert_allclose(found, [np.sin(X) * X, np.cos(X) * X + np.sin(X)])
+
+
 def test_stop_gradient_weights_and_inner_tensors():
     def build(x):
         inner = tf.multiply(x, x, name="inner")

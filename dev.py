@@ -3,8 +3,12 @@
 
 python3 dev.py example         run the digits example
 python3 dev.py test [ARGS]     run pytest, with TensorFlow installed as the oracle
+python3 dev.py oldest [ARGS]   the same, with the oldest dependencies that pyproject.toml allows
 python3 dev.py race [ARGS]     race tfnative against TensorFlow and its peers (Linux)
 python3 dev.py lint            run ruff, mypy and import-linter
+
+`oldest` has an environment of its own beside .venv. So has each Python version other than the one
+that made .venv, so `python3.13 dev.py test` tests that version.
 """
 
 from __future__ import annotations
@@ -16,30 +20,43 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-BIN = ROOT / ".venv" / "bin"
-PYTHON = str(BIN / "python")
+PYTEST = ["python", "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8"]
 
 # For each task: what pip installs, and the command.
 TASKS = {
-    "example": (["-e", "."], [PYTHON, "examples/digits/classify.py"]),
-    "test": (
-        ["-e", ".[test]"],
-        [PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8"],
-    ),
-    "race": (["-e", ".", "-r", "benchmarks/requirements.txt"], [PYTHON, "benchmarks/race.py"]),
+    "example": (["-e", "."], ["python", "examples/digits/classify.py"]),
+    "test": (["-e", ".[test]"], PYTEST),
+    "oldest": (["-e", ".[test]"], PYTEST),
+    "race": (["-e", ".", "-r", "benchmarks/requirements.txt"], ["python", "benchmarks/race.py"]),
     "lint": (["-e", ".[lint]"], ["bash", ".ci/lint"]),
 }
 
 
-def install(task: str, packages: list[str]) -> None:
+def environment_folder(task: str) -> Path:
+    version, usual = f"{sys.version_info.major}.{sys.version_info.minor}", ROOT / ".venv"
+    if task == "oldest":
+        return ROOT / f".venv-{version}-oldest"
+    suits = not (usual / "lib").exists() or (usual / "lib" / f"python{version}").exists()
+    return usual if suits else ROOT / f".venv-{version}"
+
+
+def oldest_dependencies(project: str) -> list[str]:
+    import tomllib  # an older Python lacks it, and must get as far as being told so
+
+    return [each.replace(">=", "==") for each in tomllib.loads(project)["project"]["dependencies"]]
+
+
+def install(task: str, folder: Path) -> None:
     """Does nothing if pyproject.toml is as it was when this task last installed."""
-    stamp, project = BIN.parent / f"installed-for-{task}", (ROOT / "pyproject.toml").read_bytes()
+    stamp, project = folder / f"installed-for-{task}", (ROOT / "pyproject.toml").read_bytes()
     if stamp.exists() and stamp.read_bytes() == project:
         return
-    print(f"Installing what '{task}' needs into .venv ...", flush=True)
-    if not (BIN / "pip").exists():
-        venv.create(BIN.parent, with_pip=True, symlinks=True)
-    subprocess.run([PYTHON, "-m", "pip", "install", "-q", *packages], cwd=ROOT, check=True)
+    print(f"Installing what '{task}' needs into {folder.name} ...", flush=True)
+    if not (folder / "bin" / "pip").exists():
+        venv.create(folder, with_pip=True, symlinks=True)
+    pins = oldest_dependencies(project.decode()) if task == "oldest" else []
+    pip = [folder / "bin" / "python", "-m", "pip", "install", "-q"]
+    subprocess.run([*pip, *TASKS[task][0], *pins], cwd=ROOT, check=True)
     stamp.write_bytes(project)
 
 
@@ -48,13 +65,15 @@ def main() -> int:
         sys.exit(__doc__)
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("tfnative needs Python 3.11 or later.")
-    packages, command = TASKS[sys.argv[1]]
+    task, *arguments = sys.argv[1:]
+    folder = environment_folder(task)
     try:
-        install(sys.argv[1], packages)
+        install(task, folder)
     except subprocess.CalledProcessError:
         sys.exit("The installation failed; the reason is above.")
-    environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
-    return subprocess.run([*command, *sys.argv[2:]], cwd=ROOT, env=environment).returncode
+    path = f"{folder / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
+    command = [*TASKS[task][1], *arguments]
+    return subprocess.run(command, cwd=ROOT, env={**os.environ, "PATH": path}).returncode
 
 
 if __name__ == "__main__":

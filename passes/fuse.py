@@ -1,7 +1,7 @@
 """Groups primitives into fusions, each of which becomes one kernel and stores one tensor.
 
-Going backwards, each op learns how its users read it. Layout ops and small constants cost nothing
-and are copied into every user. Other ops join their users' kernels unless that would compute an
+Going backwards, each op learns how its users read it. Layout ops and small constants cost little
+and are copied into their users. Other ops join their users' kernels unless that would compute an
 element more than once. A contraction joins the elementwise ops after it, as their epilogue.
 Each fusion's attribute `stored` says why its result did not join its users.
 """
@@ -17,6 +17,7 @@ from .dce import dce
 
 MAX_OPS = 128  # in one fusion; this bounds compile time and the depth of recursion in lowering
 MAX_READS = 8  # different ways in which one computed tensor is read
+MIN_CHANNELS = 4  # with fewer, vectors run along the window, and its padding would take masks
 MAX_VIEWS = 3  # after a reshape; each pair of them multiplies the size of the index expressions
 
 WITH_EPILOGUE = ("prim.contract", "prim.transform")  # these drive the loops of their kernel
@@ -79,9 +80,9 @@ class _Planner:
         reads = list(readers)
         stored = self._stored.get(op.result, "")
         if op.name in _FREE:
-            fitting = [read for read in reads if _can_copy_into(op, read)]
-            if unfit := [read for read in reads if not _can_copy_into(op, read)]:
-                stored = stored or (_STRIDED if unfit[0].strided else _TOO_LARGE)
+            obstacles = [_obstacle_to_copying(op, read) for read in reads]
+            fitting = [read for read, found in zip(reads, obstacles, strict=True) if not found]
+            stored = stored or next(filter(None, obstacles), "")
             reads = fitting if not stored or _is_alias(op) or _spread(op) > 1 else []
         elif reads and (stored := stored or _refusal(op, reads)):
             reads = []
@@ -124,7 +125,7 @@ def _read_through(op: Operation, number: int, read: _Read) -> _Read | None:
     if read.strided or (number == 0 and op.name in _NEEDS_FIRST_STORED):
         return None
     if op.name == "prim.contract":
-        packed = number == 1 and not op.attrs["in_place"]
+        packed = not op.attrs["in_place"] if number else op.attrs.get("copy_left")
         return None if packed else _Read(read.group, (op,) * number, strided=True)
     if op.name in ELEMENTWISE or op.name == "prim.reshape":
         return read
@@ -141,19 +142,27 @@ def _divides_index(op: Operation) -> bool:
     return op.name == "prim.view" and not layout.is_affine(op.attrs["index"])
 
 
-def _can_copy_into(op: Operation, read: _Read) -> bool:
-    if op.name == "prim.constant":
-        return (
-            not read.strided
-            and op.result.type.size == 1
-            and folding.constant(op.result) is not None
-        )
+def _obstacle_to_copying(op: Operation, read: _Read) -> str:
+    """Why a kernel cannot have its own copy of a layout op or a constant; nothing if it can."""
     if read.strided:
         is_panels = bool(read.path)  # which `pack` has made fit to be read in place
-        return op.name == "prim.view" and (is_panels or layout.is_affine(op.attrs["index"]))
-    if sum(each.name == "prim.view" for each in read.path) >= MAX_VIEWS and _divides_index(op):
+        fits = op.name == "prim.view" and (is_panels or layout.is_affine(op.attrs["index"]))
+        return "" if fits else _STRIDED
+    if op.name == "prim.constant":
+        is_scalar = op.result.type.size == 1 and folding.constant(op.result) is not None
+        return "" if is_scalar else _TOO_LARGE
+    if op.name == "prim.pad" and read.times > 2 and any(map(_has_few_channels, read.path)):
+        return "windows over few channels read it many times, and would mask every load"
+    is_deep = sum(each.name == "prim.view" for each in read.path) >= MAX_VIEWS
+    is_full = len(read.group.members) >= 2 * MAX_OPS
+    return _TOO_LARGE if is_full or (is_deep and _divides_index(op)) else ""
+
+
+def _has_few_channels(op: Operation) -> bool:
+    if op.name != "prim.reduce" or not op.attrs["axes"]:
         return False
-    return len(read.group.members) < 2 * MAX_OPS
+    after = op.operands[0].shape[op.attrs["axes"][-1] + 1 :]
+    return dims.estimate(dims.product(after)) < MIN_CHANNELS
 
 
 def _needed_by(op: Operation) -> str:

@@ -16,6 +16,11 @@ from .blocking import likely_rows
 
 MIN_SUMS = 8  # independent multiply-adds that it takes to keep two pipes of latency 4 busy
 IN_PLACE_BYTES = 1 << 15  # an operand this small stays in the first cache, whatever its strides
+MAX_STRIDED_DEPTH = (
+    256  # a tile touches a cache line at each step through a transposed left operand
+)
+MIN_TURNED_COLUMNS = 128  # it takes so many to pay for turning that operand
+MIN_STREAMED_BYTES = 1 << 20  # a matrix this large comes from memory, and should be read in order
 
 
 def pack(func: Operation, target: Target) -> None:
@@ -23,23 +28,38 @@ def pack(func: Operation, target: Target) -> None:
     for op in list(func.walk()):
         if op.name == "prim.contract" and "columns" not in op.attrs:
             a, b = Builder.before(op).wrap(op.operands)
-            thin = b.shape[-1] == 1 or _is_row_by_transposed(op, written)
+            thin = b.shape[-1] == 1 or _is_row_by_unpacked(op, written)
             made = _as_reduction(op, a, b) if thin else _packed(op, a, b, target, written)
             op.replace_with([made.value])
 
 
-def _is_row_by_transposed(op: Operation, written: set[str]) -> bool:
-    """Packing would cost more than the product, in which the depth already runs along memory."""
-    b, rows = op.operands[1], dims.product(op.result.shape[op.attrs["batch"] : -1])
-    return rows == 1 and _has_unit_stride(b, -2) and not _is_steady(op, b, written)
+def _is_row_by_unpacked(op: Operation, written: set[str]) -> bool:
+    """Packing would cost more than the product, and panels in place would be read across memory."""
+    b, batch = op.operands[1], op.attrs["batch"]
+    is_large = dims.estimate(dims.product(b.shape[batch:])) * b.dtype.itemsize >= MIN_STREAMED_BYTES
+    return (
+        dims.product(op.result.shape[batch:-1]) == 1
+        and (layout.has_unit_stride(b, -2) or is_large)
+        and not _is_steady(op, b, written)
+    )
 
 
 def _as_reduction(op: Operation, a: Tensor, b: Tensor) -> Tensor:
-    """Spreads the depth over the lanes, as suits a single column."""
+    """A single row or column uses each element of the matrix once, so a tile gains nothing.
+
+    The terms are laid out as the matrix lies in memory, which later passes go by.
+    """
     batch, depth = op.attrs["batch"], op.attrs["depth"]
     shape, summed = (*a.shape, b.shape[-1]), range(a.rank - depth, a.rank)
     spread = b.view(shape, [*dims.indices(batch), *map(dims.index, summed), dims.index(a.rank)])
-    return (a.view(shape, dims.indices(a.rank)) * spread).sum(summed)
+    kept = [*range(batch, summed.start), a.rank]
+    if b.shape[-1] == 1:
+        by_columns = _is_deep_transposed(a.value, depth)
+    else:
+        by_columns = not layout.has_unit_stride(b.value, -2)
+    order = [*range(batch), *([*summed, *kept] if by_columns else [*kept, *summed])]
+    terms = a.view(shape, dims.indices(a.rank)).transpose(order) * spread.transpose(order)
+    return terms.sum([order.index(axis) for axis in summed])
 
 
 def choose_tile(rows: int, columns: int, lanes: int, target: Target) -> tuple[int, int]:
@@ -65,7 +85,7 @@ def _packed(op: Operation, a: Tensor, b: Tensor, target: Target, written: set[st
     in_place = (
         (panels * width == columns or dims.is_nonneg(columns - width))
         and not _is_steady(op, b.value, written)
-        and _has_unit_stride(b.value)
+        and layout.has_unit_stride(b.value)
         and (
             rows <= 2 * height
             or panels == 1
@@ -76,6 +96,8 @@ def _packed(op: Operation, a: Tensor, b: Tensor, target: Target, written: set[st
     index = dims.indices(len(shape))
     lane, panel = index.pop(), index.pop(batch)
     attrs = {"columns": columns, "height": height, "in_place": in_place}
+    if _is_deep_transposed(a.value, depth) and dims.estimate(columns) >= MIN_TURNED_COLUMNS:
+        attrs["copy_left"] = True
     if in_place:  # the last panel moves back, so as not to reach past the edge
         packed = b.view(shape, [*index, dims.minimum(panel * width, columns - width) + lane])
     else:
@@ -84,9 +106,15 @@ def _packed(op: Operation, a: Tensor, b: Tensor, target: Target, written: set[st
     return a.builder.prim("contract", a, packed, batch=batch, depth=depth, **attrs)
 
 
-def _has_unit_stride(x: Value, axis: int = -1) -> bool:
-    offset = layout.offset_in_source(x)[1]
-    return layout.is_affine([offset]) and dims.coefficient(offset, f"i{len(x.shape) + axis}") == 1
+def _is_deep_transposed(a: Value, depth: int) -> bool:
+    """Windows that overlap do not count, as a copy of them would be many times their source."""
+    source = layout.offset_in_source(a)[0]
+    return (
+        len(a.shape) > depth
+        and layout.has_unit_stride(a, -depth - 1)
+        and dims.estimate(dims.product(a.shape[-depth:])) > MAX_STRIDED_DEPTH
+        and dims.estimate(a.type.size) <= dims.estimate(source.type.size)
+    )
 
 
 def _is_steady(user: Operation, x: Value, written: set[str]) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
 
@@ -20,6 +21,7 @@ from .targets import Target
 
 MAX_UNROLLED_TURNS = 7  # of one reduction, such as one side of a window
 MAX_UNROLLED_COST = 160  # of a nest of them
+MAX_CHAINED_TURNS = 64  # a longer nest of sums keeps its levels, which makes it more accurate
 _ZEROS = bytes(1024)  # what a load reads whose guard is false; the widest vector fits
 
 
@@ -259,8 +261,8 @@ class LoopWriter:
     def _reduce(self, op: Operation) -> Reg:
         name, extent, dtype = op.attrs["index"], op.attrs["extent"], op.result.dtype
         start = arithmetic.literal(self.f, elementwise.identity(op.attrs["kind"], dtype), dtype)
-        if "lanes" in op.attrs:
-            return self._reduce_across_lanes(op, start)
+        if nest := _nest_down_to_lanes(op):
+            return self._reduce_across_lanes(nest, start)
         if (
             isinstance(extent, int)
             and 0 < extent <= MAX_UNROLLED_TURNS
@@ -279,7 +281,9 @@ class LoopWriter:
             running.set(self._combine(op, running.get(), x))
         return running.get()
 
-    def _reduce_across_lanes(self, op: Operation, start: Reg) -> Reg:
+    def _reduce_across_lanes(self, nest: list[Operation], start: Reg) -> Reg:
+        """One vector of partial results serves the whole nest, whose last loop has the lanes."""
+        *outer, op = nest
         extent, lanes = op.attrs["extent"], op.attrs["lanes"]
         running = Variable(start.splat(lanes))
 
@@ -289,15 +293,34 @@ class LoopWriter:
                 self._combine(op, running.get(), x if mask is None else mask.select(x, start))
             )
 
-        self.across_lanes(
-            op.attrs["index"], self.f.i64(0), self.scalar(extent), lanes, extent, turn
-        )
+        with ExitStack() as loops:
+            for each in outer:
+                turns = self.f.count(0, self.scalar(each.attrs["extent"]))
+                self.symbols[each.attrs["index"]] = loops.enter_context(turns)
+            self.across_lanes(
+                op.attrs["index"], self.f.i64(0), self.scalar(extent), lanes, extent, turn
+            )
         total = running.get()
         while total.lanes > 1:
             half = total.lanes // 2
             halves = total.shuffle(range(half)), total.shuffle(range(half, total.lanes))
             total = self._combine(op, *halves)
         return total.lane(0)
+
+
+def _nest_down_to_lanes(op: Operation) -> list[Operation]:
+    """A few loops that are one reduction, if the last of them has lanes."""
+    nest = [op]
+    while "lanes" not in nest[-1].attrs:
+        body = nest[-1].body
+        inner = body.terminator.operands[0].op
+        if inner is None or inner is not body.first or inner.next is not body.last:
+            return []
+        if inner.name != "loop.for" or inner.attrs["kind"] != op.attrs["kind"]:
+            return []
+        nest.append(inner)
+    turns = dims.product(each.attrs["extent"] for each in nest[:-1])
+    return nest if isinstance(turns, int) and turns <= MAX_CHAINED_TURNS else []
 
 
 def _masked(kind: str, address: Reg, mask: Reg, x: Reg) -> Reg:

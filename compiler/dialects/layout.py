@@ -53,6 +53,12 @@ def offset_in_source(x: Value) -> tuple[Value, Dim]:
     return x, dims.flatten(identity_index(x.shape), x.shape)
 
 
+def has_unit_stride(x: Value, axis: int = -1) -> bool:
+    """Whether neighbours along an axis, counted from the end, are neighbours in the source."""
+    offset = offset_in_source(x)[1]
+    return is_affine([offset]) and dims.coefficient(offset, f"i{len(x.shape) + axis}") == 1
+
+
 def contiguous_offset(view: Operation) -> Dim | None:
     """Where the elements of a view start in its operand, if they lie there in a row."""
     shape = view.result.shape

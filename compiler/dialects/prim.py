@@ -270,7 +270,8 @@ def _contract(
 
     `batch` and `depth` count axes. With `columns`, the right operand is packed into panels of
     equal width, as [batch..., panels, depth..., width]; `height` is then that of the register
-    tile, and `in_place` says that the panels are a view to be read through its strides.
+    tile, and `in_place` says that the panels are a view to be read through its strides. The left
+    operand is read through its strides too, unless `copy_left` asks for it in row-major order.
     """
     elementwise.result_dtype("mul", [a.dtype, b.dtype])
     kept = len(a.shape) - depth

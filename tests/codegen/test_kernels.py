@@ -83,6 +83,9 @@ def products(g):
     g.matmul((13, 9001), (9001, 35))
     g.matmul((67, 19), (19, 1))
     g.matmul((1, 301), (64, 1), turned=(True, True))
+    g.matmul((1, 481), (481, 601), epilogue=True)
+    g.matmul((2, 465, 613), (2, 465, 1), F64, turned=(True, False))
+    g.matmul((301, 21), (301, 131), turned=(True, False))
     g.matmul((5, 0), (0, 9))
     g.matmul((23, 11), (11, 18), F64, epilogue=True)
     g.matmul((3, 1, 7, 6), (2, 6, 17), I32)
@@ -94,6 +97,7 @@ def convolutions(g):
     g.convolve((1, 11, 8, 5), (5, 2, 5, 2), stride=2, pad=2, dtype=F64)
     g.convolve((1, 6, 7, 1003), (3, 2, 1003, 33), dilation=2)
     g.convolve((2, 31, 29, 37), (3, 3, 37, 1), pad=1, depthwise=True)
+    g.convolve((1, 12, 13, 7), (3, 5, 7, 1), pad=2)
     g.convolve((1, 9, 10, 3), (2, 3, 3, 2), stride=2, depthwise=True)
 
 

@@ -6,7 +6,14 @@ from unittest import mock
 
 from tfnative.compiler.codegen import targets
 from tfnative.compiler.codegen.targets import TARGETS
-from tfnative.passes import pipeline, schedule, split_reductions, tile_transposes, unroll_windows
+from tfnative.passes import (
+    pack,
+    pipeline,
+    schedule,
+    split_reductions,
+    tile_transposes,
+    unroll_windows,
+)
 from tfnative.runtime import native, specialiser
 
 HOST = targets.host()
@@ -56,6 +63,11 @@ def as_if_large(chosen):
         (schedule, "TASK_COST", 20),
         (split_reductions, "MIN_ELEMENTS", 16),
         (split_reductions, "MIN_LENGTH", 8),
+        (split_reductions, "MIN_WIDE_BYTES", 16),
+        (split_reductions, "MIN_WIDE_ROWS", 8),
+        (pack, "MIN_STREAMED_BYTES", 128),
+        (pack, "MAX_STRIDED_DEPTH", 4),
+        (pack, "MIN_TURNED_COLUMNS", 8),
         (tile_transposes, "MIN_ELEMENTS", 0),
         (unroll_windows, "MIN_COST", 0),
     ]

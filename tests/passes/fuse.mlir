@@ -69,3 +69,24 @@
   %b = "prim.view"(%a) {index = [#tfn.dim<"i0 + 3">], shape = [4]} : (tensor<16xf32>) -> !v
   "tfn.return"(%b) : (!v) -> ()
 }) : () -> ()
+
+// ----- padding is stored if windows over one channel read it
+// COUNT-2: prim.fusion
+// CHECK: stored = "windows over few channels
+"tfn.func"() ({
+^bb0(%x: tensor<100xf32>, %z: tensor<f32>):
+  %p = "prim.pad"(%x, %z) {low = [4], shape = [108]} : (tensor<100xf32>, tensor<f32>) -> tensor<108xf32>
+  %w = "prim.view"(%p) {index = [#tfn.dim<"i0 + i1">], shape = [100, 9]} : (tensor<108xf32>) -> tensor<100x9xf32>
+  %y = "prim.reduce"(%w) {axes = [1], combine = "add"} : (tensor<100x9xf32>) -> tensor<100xf32>
+  "tfn.return"(%y) : (tensor<100xf32>) -> ()
+}) : () -> ()
+
+// ----- but not under windows over many
+// COUNT-1: prim.fusion
+"tfn.func"() ({
+^bb0(%x: tensor<100x8xf32>, %z: tensor<f32>):
+  %p = "prim.pad"(%x, %z) {low = [4, 0], shape = [108, 8]} : (tensor<100x8xf32>, tensor<f32>) -> tensor<108x8xf32>
+  %w = "prim.view"(%p) {index = [#tfn.dim<"i0 + i1">, #tfn.dim<"i2">], shape = [100, 9, 8]} : (tensor<108x8xf32>) -> tensor<100x9x8xf32>
+  %y = "prim.reduce"(%w) {axes = [1], combine = "add"} : (tensor<100x9x8xf32>) -> tensor<100x8xf32>
+  "tfn.return"(%y) : (tensor<100x8xf32>) -> ()
+}) : () -> ()

@@ -18,9 +18,9 @@ from ..protos.dtypes import Array, DType
 from ..protos.errors import FailedPreconditionError, UnknownError
 from ..protos.saver import VARIABLE_OPS
 from .checkpoints import Variable
-from .description import printable
 from .graph import Graph
 from .session import Session
+from .terminal import printable
 
 TOLERANCES = {2: 1e-2, 4: 1e-3, 8: 1e-9}  # by the bytes of a real number
 _UNCOMPARED = (*PLACEHOLDERS, *VARIABLE_OPS, "Const")

@@ -2,39 +2,68 @@
 
 from __future__ import annotations
 
+import math
 import shlex
+import textwrap
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from ..compiler.frontend.importer import is_supported
+from ..compiler.frontend.library import Library, called
 from ..compiler.frontend.node import PLACEHOLDERS
 from ..compiler.frontend.nodes import Node, TensorName
 from ..protos.saver import VARIABLE_OPS
 from .endpoints import Endpoints
+from .feed_flags import RANDOM
 from .graph import Graph, Operation, Output
+from .terminal import printable
 
 MAX_LISTED = 20  # inputs or outputs, in the text
-RANDOM = "random:"  # begins a feed that is a shape to fill
+WIDTH = 100  # of the text
 
 
-def describe(graph: Graph, signature: str | None = None) -> dict[str, Any]:
-    """Plain data, fit for JSON. Ops are counted in the graph and in its functions."""
-    ends, table = Endpoints.of(graph, signature), graph._table
-    nodes = list(table)
-    for name, function in table.library.protos.items():
-        nodes += [Node(f"{name}/{x.name}", x.op, x, producer=0) for x in function.node_def]
+def describe(graph: Graph, ends: Endpoints, model: Sequence[str]) -> dict[str, Any]:
+    """Plain data, fit for JSON. `model` is the words that name the model on a command line.
+
+    Ops are counted in the graph and in its functions.
+    """
+    table = graph._table
+    bodies = {
+        name: [Node(f"{name}/{x.name}", x.op, x, producer=0) for x in function.node_def]
+        for name, function in table.library.protos.items()
+    }
+    nodes = [*table, *(node for body in bodies.values() for node in body)]
     counts = Counter(node.op for node in nodes)
-    unsupported = {x.op: x.name for x in reversed(nodes) if not is_supported(x, table.library)}
+    needed = _with_callees(ends.upstream(ends.outputs.values(), ()), bodies)
+    inputs = [_tensor(graph, key, name) for key, name in ends.inputs.items()]
     return {
-        "inputs": [_tensor(graph, key, name) for key, name in ends.inputs.items()],
+        "inputs": inputs,
         "outputs": [_tensor(graph, key, name) for key, name in ends.outputs.items()],
         "signatures": {
             name: {"inputs": dict(each.inputs), "outputs": dict(each.outputs)}
             for name, each in sorted(graph.signatures.items())
         },
         "ops": dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
-        "unsupported": dict(sorted(unsupported.items())),
+        "unsupported": _unsupported(nodes, table.library),
+        "unsupported_and_needed": _unsupported(needed, table.library),
+        "command": shlex.join(["tfnative", "run", *model, *_run_flags(graph, ends, inputs)]),
     }
+
+
+def _with_callees(nodes: list[Node], bodies: dict[str, list[Node]]) -> list[Node]:
+    """`nodes`, and those of all the functions that they call."""
+    found, unseen = list(nodes), dict(bodies)
+    for node in found:  # grows as it goes
+        for name in called(node.proto):
+            found += unseen.pop(name, ())
+    return found
+
+
+def _unsupported(nodes: list[Node], library: Library) -> dict[str, str]:
+    """Each such op, with its first node."""
+    found = {x.op: x.name for x in reversed(nodes) if not is_supported(x, library)}
+    return dict(sorted(found.items()))
 
 
 def _tensor(graph: Graph, key: str, name: TensorName) -> dict[str, Any]:
@@ -43,34 +72,19 @@ def _tensor(graph: Graph, key: str, name: TensorName) -> dict[str, Any]:
     return {"name": key, "tensor": str(name), "dtype": str(dtype), "shape": shape}
 
 
-def printable(text: str) -> str:
-    """Names from a file must not steer the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
-def run_command(
-    graph: Graph,
-    description: dict[str, Any],
-    path: str,
-    signature: str | None,
-    tags: list[str] | None,
-) -> str:
-    """A shell command that works as it stands. An unknown size is 1, an unknown rank too."""
-    words = ["tfnative", "run", path]
-    words += ["--signature", signature] if signature else []
-    words += ["--tags", ",".join(tags)] if tags else []
+def _run_flags(graph: Graph, ends: Endpoints, inputs: list[dict[str, Any]]) -> list[str]:
+    """With these, `run` works as it stands. An unknown size is 1, an unknown rank too."""
     restored = graph._model is not None and graph._model.folder is not None
-    if not restored and any(node.op in VARIABLE_OPS for node in graph._table):
-        words.append("--init")
-    outputs = [TensorName.parse(each["tensor"]) for each in description["outputs"]]
+    has_variables = any(node.op in VARIABLE_OPS for node in graph._table)
+    words = ["--init"] if has_variables and not restored else []
     unused = {TensorName(x.name, 0) for x in graph._table if x.op in PLACEHOLDERS}
-    unused -= set(Endpoints.of(graph, signature).needed(outputs, ()))
-    for each in description["inputs"]:
-        if TensorName.parse(each["tensor"]) not in unused:
+    unused -= set(ends.needed(ends.outputs.values(), ()))
+    for each in inputs:
+        if ends.inputs[each["name"]] not in unused:
             sizes = [None] if each["shape"] is None else each["shape"]
             shape = ",".join("1" if size is None else str(size) for size in sizes)
             words += ["--feed", f"{each['name']}={RANDOM}{shape}"]
-    return shlex.join(words)
+    return words
 
 
 def render(description: dict[str, Any]) -> str:
@@ -85,12 +99,24 @@ def render(description: dict[str, Any]) -> str:
     for name, each in description["signatures"].items():
         lines.append(f"  {name}: {', '.join(each['inputs'])} -> {', '.join(each['outputs'])}")
     lines.append(f"Ops ({sum(description['ops'].values())} nodes):")
-    lines += [f"  {count:6}  {op}" for op, count in description["ops"].items()]
-    if description["unsupported"]:
-        lines.append("Unsupported ops, which matter only to a run that needs them:")
-    lines += [f"  {op}, as in node {node}" for op, node in description["unsupported"].items()]
+    lines += _columns([f"{count:6}  {op}" for op, count in description["ops"].items()])
+    if needed := description["unsupported_and_needed"]:
+        lines.append("Unsupported ops that the outputs need, unless a tensor after them is fed:")
+        lines += [f"  {op}, as in node {node}" for op, node in needed.items()]
+    if others := [op for op in description["unsupported"] if op not in needed]:
+        lines.append("Unsupported ops that the outputs do not need:")
+        lines += textwrap.wrap(
+            ", ".join(others), WIDTH, initial_indent="  ", subsequent_indent="  "
+        )
     lines += ["To run it on made-up inputs:", f"  {description['command']}"]
     return "\n".join(map(printable, lines))
+
+
+def _columns(cells: list[str]) -> list[str]:
+    """Lines on which the cells read downwards."""
+    width = max(map(len, cells), default=0) + 2
+    height = math.ceil(len(cells) / max(WIDTH // width, 1))
+    return ["".join(x.ljust(width) for x in cells[n::height]).rstrip() for n in range(height)]
 
 
 def _tensor_line(tensor: dict[str, Any]) -> str:

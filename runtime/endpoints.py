@@ -12,6 +12,7 @@ from ..protos.errors import InvalidArgumentError
 from .graph import Graph
 
 DEFAULT_SIGNATURE = "serving_default"
+_MAX_SUGGESTED = 10  # inputs or outputs, in an error
 _NOT_RESULTS = (*PLACEHOLDERS, "Const", "Switch")
 
 
@@ -40,17 +41,28 @@ class Endpoints:
         return Endpoints(table, *({key: table.resolve(x) for key, x in part} for part in parts))
 
     def feed(self, name: str) -> TensorName:
-        return self.inputs.get(name) or self.table.resolve(name)
+        return self._resolve(name, self.inputs, "inputs")
 
     def fetches(self, names: Sequence[str]) -> dict[str, TensorName]:
         """The outputs with these names, or all if there is no name."""
-        found = {name: self.outputs.get(name) or self.table.resolve(name) for name in names}
+        found = {name: self._resolve(name, self.outputs, "outputs") for name in names}
         if not found and not self.outputs:
             raise InvalidArgumentError("the model has no evident output; name one with --fetch")
         return found or self.outputs
 
-    def needed(self, fetches: Iterable[TensorName], fed: Iterable[TensorName]) -> list[TensorName]:
-        """The placeholders that the fetches depend on, other than through the fed tensors."""
+    def _resolve(self, name: str, known: dict[str, TensorName], title: str) -> TensorName:
+        try:
+            return known.get(name) or self.table.resolve(name)
+        except InvalidArgumentError as error:
+            if not 0 < len(known) <= _MAX_SUGGESTED:
+                raise
+            listed = ", ".join(map(repr, known))
+            raise InvalidArgumentError(
+                f"{error} (the model's {title}: {listed})", error.node
+            ) from None
+
+    def upstream(self, fetches: Iterable[TensorName], fed: Iterable[TensorName]) -> list[Node]:
+        """The nodes that the fetches depend on, other than through the fed tensors."""
         cut = set(fed)
         seen = {name.node for name in fetches if name not in cut}
         pending = list(seen)
@@ -59,9 +71,12 @@ class Endpoints:
             sources = {*(name.node for name in node.inputs if name not in cut), *node.controls}
             pending += sources - seen
             seen |= sources
-        found = (
-            TensorName(x.name, 0) for x in self.table if x.op in PLACEHOLDERS and x.name in seen
-        )
+        return [node for node in self.table if node.name in seen]
+
+    def needed(self, fetches: Iterable[TensorName], fed: Iterable[TensorName]) -> list[TensorName]:
+        """The placeholders among those nodes that are not fed."""
+        cut = set(fed)
+        found = (TensorName(x.name, 0) for x in self.upstream(fetches, cut) if x.op in PLACEHOLDERS)
         return [name for name in found if name not in cut]
 
 

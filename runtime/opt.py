@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
-from ..compiler.codegen.targets import Target
+from ..compiler.codegen.targets import TARGETS, Target
 from ..compiler.ir import Expr, Operation, dims
 from ..compiler.ir.manager import Hook, Pass, Verify, run_passes
 from ..compiler.ir.parser import parse
@@ -18,6 +19,15 @@ def passes_by_name(target: Target, func: Operation | None = None) -> dict[str, P
     """In the pipeline's order. `lower-tf` compiles for the shapes of the arguments of `func`."""
     shapes = [arg.type.dims or () for arg in func.body.args] if func else []
     return {each.name: each for each in pipeline(Specialisation(shapes), target)}
+
+
+def summaries() -> dict[str, str]:
+    """What each pass does: the first line of its module's docstring."""
+    found = {}
+    for name, each in passes_by_name(TARGETS["baseline"]).items():
+        module = sys.modules[getattr(each.run, "func", each.run).__module__]  # may be a partial
+        found[name] = (module.__doc__ or "").partition("\n")[0]
+    return found
 
 
 def read_function(text: str, source: str = "<text>") -> Operation:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from ..compiler.codegen import targets
@@ -16,8 +17,9 @@ from ..compiler.codegen.llvm import Module, Variable
 from ..protos.dtypes import DType
 from ..protos.schema import Message, RunMetadata
 from . import native
-from .description import printable
+from .terminal import printable
 
+MAX_NODES_LISTED = 3  # in a row of the table
 _PEAK_SUMS, _PEAK_TURNS = 12, 2_000_000
 
 
@@ -78,18 +80,30 @@ def rows(timings: Sequence[Timing], peak: float) -> list[dict[str, Any]]:
     ]
 
 
+def shared_scope(found: Sequence[dict[str, Any]]) -> str:
+    """The start, up to a slash, that the names of all nodes have. A SavedModel's is long."""
+    scopes = (name.split("/")[:-1] for row in found for name in row["nodes"])
+    shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*scopes, strict=False))
+    return "".join(f"{parts[0]}/" for parts in shared)
+
+
 def table(found: Sequence[dict[str, Any]], peak: float, top: int) -> str:
-    lines = [f"{'ms':>9} share {'calls':>6} GFLOP/s  peak    GB/s  {'kernel':<28} nodes"]
-    for row in found[:top]:
+    scope, shown = shared_scope(found), found[: max(top, 0)]
+    width = max((len(row["kernel"]) for row in shown), default=0)
+    title = f"nodes in {scope}" if scope else "nodes"
+    lines = [f"{'ms':>9} share {'calls':>6} GFLOP/s  peak    GB/s  {'kernel':<{width}}  {title}"]
+    for row in shown:
+        names = [name.removeprefix(scope) for name in row["nodes"][:MAX_NODES_LISTED]]
+        more = len(row["nodes"]) - len(names)
         lines.append(
             f"{row['ms']:9.4f} {row['share']:5.0%} {row['calls']:6} {row['gflops']:7.1f} "
-            f"{row['share_of_peak']:5.0%} {row['gigabytes_per_second']:7.1f}  {row['kernel']:<28} "
-            + printable(", ".join(row["nodes"]))
+            f"{row['share_of_peak']:5.0%} {row['gigabytes_per_second']:7.1f}  "
+            f"{row['kernel']:<{width}}  {', '.join(names)}{f' and {more} more' if more else ''}"
         )
-    hidden = f", {len(found) - top} of them not shown" if len(found) > top else ""
+    hidden = f", {len(found) - len(shown)} of them not shown" if len(found) > len(shown) else ""
     total = sum(row["ms"] for row in found)
     lines.append(f"{total:9.4f} in {len(found)} steps{hidden}; the peak is {peak:.0f} GFLOP/s")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def chrome_trace(timings: Sequence[Timing]) -> dict[str, Any]:

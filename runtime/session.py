@@ -6,8 +6,8 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -145,8 +145,20 @@ class Session:
         if item not in self._names:
             check_open(self._settings)
             with self._graph._opened() as table:
+                if item.partition(":")[0] not in table.nodes:
+                    self._refuse_signature_key(item)
                 self._names[item] = table.resolve(item) if ":" in item else table.resolve_node(item)
         return self._names[item]
+
+    def _refuse_signature_key(self, key: str) -> None:
+        """The command line takes these as names, so people try them here too."""
+        for name, signature in sorted(self._graph.signatures.items(), reverse=True):
+            for part in "inputs", "outputs":
+                if getattr(signature, part).get(key, key) != key:
+                    raise InvalidArgumentError(
+                        f"{key!r} is a signature's key and no node's name; "
+                        f"use graph.signatures[{name!r}].{part}[{key!r}]"
+                    )
 
     def _tensor(self, item: Any) -> TensorName:
         """A node's name stands for its first output."""
@@ -200,6 +212,18 @@ class Session:
             with suppress(ValueError, TypeError):
                 dtype = DType.of(np.asarray(example[0]).dtype)
         return Feed(name, dtype, shape)
+
+
+@contextmanager
+def session_of(given: Graph | Session) -> Iterator[Session]:
+    """The session itself, which stays open, or a new one for the graph."""
+    if not isinstance(given, Graph | Session):
+        raise InvalidArgumentError(
+            f"expected a tfnative.Graph or Session, not {type(given).__name__}; see tfnative.load"
+        )
+    with nullcontext(given) if isinstance(given, Session) else Session(given) as session:
+        check_open(session._settings)
+        yield session
 
 
 _SESSIONS: weakref.WeakSet[Session] = weakref.WeakSet()

@@ -2,6 +2,9 @@
 
 import io
 import json
+import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -62,6 +65,78 @@ def test_run(output):
     np.testing.assert_array_equal(np.load("y.npy"), Y, strict=True)
 
 
+def test_inspect_tells_which_unsupported_ops_matter(output):
+    g = Nodes()
+    g.op("Neg", x := g.placeholder("x", shape=[]), name="y")
+    g.op("NoOp", "^" + g.op("Frobnicate", x), name="aside")
+    Path("aside.pb").write_bytes(g.graph_def.SerializeToString())
+    assert "do not need:\n  Frobnicate\n" in output("inspect aside.pb")
+    assert json.loads(output("inspect aside.pb --json"))["unsupported_and_needed"] == {}
+    found = json.loads(output("inspect odd.pb --json"))
+    assert found["unsupported_and_needed"] == {"Frobnicate": "odd"}
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[[ 1. -2.  3.]\n [ 4.  5. -6.]]", [[1, -2, 3], [4, 5, -6]]),
+        ("1 2e1 3", [1, 20, 3]),
+        (" [NaN, -Infinity, True,]\r\n", [np.nan, -np.inf, 1]),
+        ("~/x.npy", X),
+        ("big.npy", X.T @ X[:, :2]),
+    ],
+)
+def test_feeds_as_people_write_them(text, value, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    np.save("big.npy", np.asfortranarray(X.T @ X[:, :2], ">f8"))
+    ends = ["--feed", f"unranked={text}", "--fetch", "unranked"]
+    assert cli.main(["run", "odd.pb", *ends, "-o", "out.npy"]) == 0
+    np.testing.assert_array_equal(np.load("out.npy"), np.float32(value), strict=True)
+
+
+@pytest.mark.parametrize("feed", ["1,3", "random:1,3", "1x3", "x.npy", "(1,3)"])
+def test_every_command_that_wants_a_shape_takes_the_same_feeds(output, feed):
+    assert "tensor<1x3xf32>" in output(f"ir m.pb --feed x={feed}")
+    assert "contract 1x1x3x2" in output(f"profile m.pb --feed x={feed} --seconds 0")
+
+
+def test_output_goes_through_a_link_or_a_pipe(output):
+    Path("link.npy").symlink_to("real.npy")
+    os.mkfifo("pipe.npy")
+    with open(os.open("pipe.npy", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        for name in "link.npy", "pipe.npy":
+            output(f"run m.pb --feed x=x.npy -o {name}")
+        assert pipe.read() == Path("real.npy").read_bytes()
+    assert Path("link.npy").is_symlink() and Path("pipe.npy").is_fifo()
+
+
+def test_json_from_ir_opt_and_compile(output):
+    found = json.loads(output("ir m.pb --after lower-tf --json"))
+    assert found["text"] == output("ir m.pb --after lower-tf")
+    assert [x["name"] for x in found["stages"]] == ["import", "expand-gradients", "lower-tf"]
+    assert found["stages"][0]["ops"] == 4
+    Path("m.mlir").write_text(found["text"], encoding="utf-16")
+    found = json.loads(output("opt m.mlir --passes dce,cse --json"))
+    assert found["text"] == output("opt m.mlir --passes dce,cse")
+    assert [x["name"] for x in found["passes"]] == ["dce", "cse"]
+    passes = json.loads(output("opt --list-passes --json"))["passes"]
+    assert [x["name"] for x in passes] == output("opt --list-passes").split()
+    assert all(x["summary"].endswith(".") for x in passes)
+    assert json.loads(output("compile m.pb --emit llvm --json")) == {
+        "files": ["model.ll", "model.h"]
+    }
+    files = json.loads(output("ir m.pb --dump-dir d --json"))["files"]
+    assert files == sorted(map(str, Path("d").iterdir()))
+
+
+@pytest.mark.parametrize("command", ["inspect", "run", "check", "profile", "ir", "opt", "compile"])
+def test_help_has_an_example_that_parses(capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main([command, "--help"])
+    example = re.search(r"example:\n  tfnative (.*)", capsys.readouterr().out)[1]
+    assert cli._parser().parse_args([*shlex.split(example), "--json"]).command == command
+
+
 def test_ir(output):
     assert '"tf.MatMul"' in output("ir m.pb --after import")
     assert "tensor<5x2xf32>" in output("ir m.pb --feed x=5,3")
@@ -109,6 +184,12 @@ def test_profile(output):
     assert json.loads(Path("trace.json").read_text())
 
 
+def test_profile_ends_with_a_command_that_shows_the_slowest_step(output):
+    table = output("profile m.pb --feed x=[[1,2,3],[4,5,6]] --seconds 0")
+    text = output(table.splitlines()[-1].removeprefix("  tfnative "))
+    assert re.search(r"prim.contract.*tensor<2x3xf32>", text) and "tfn.func" not in text
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -123,6 +204,10 @@ def test_profile(output):
         ("run m.pb --feed x=cut.npz", "cannot read cut.npz"),
         ("run m.pb --feed x=.", "cannot read ."),
         ("run m.pb --feed x=two.npz", "no array named 'x'"),
+        ("run m.pb --feed x=x.npy --feed x:0=x.npy", "fed twice"),
+        ("run m.pb --feed input=x.npy", "inputs: 'x'"),
+        ("run m.pb --feed x=[[1,...,3]]", "neither a file nor a value"),
+        ("ir m.pb --node prodcut", "did you mean 'product'"),
         ("run m.pb --feed x=[1,2]", "has the shape [2]"),
         ("run m.pb --feed x={1:2}", "is dict"),
         ("run m.pb --feed x=x.npy --fetch prodcut", "product"),
@@ -156,7 +241,9 @@ def test_bad_input_gets_a_message_and_no_traceback(capsys, line, message):
     assert "InternalError" not in err
 
 
-@pytest.mark.parametrize("line", ["", "nope", "run", "opt", "ir m.pb --after a --dump-dir b"])
+@pytest.mark.parametrize(
+    "line", ["", "nope", "run", "opt", "ir m.pb --after a --dump-dir b", "ir m.pb --node y --dot"]
+)
 def test_wrong_usage_exits_with_2(capsys, line):
     with pytest.raises(SystemExit, match="2"):
         cli.main(line.split())

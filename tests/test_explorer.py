@@ -110,6 +110,40 @@ def test_dot_draws_the_chain_from_feed_to_result(ir, stage, length):
     assert len(labels) == length and any(ODD in html.unescape(json.loads(x)) for x in labels)
 
 
+def test_node_shows_the_kernels_of_one_node(ir):
+    whole, part = ir().splitlines(), ir("--node", "first").splitlines()
+    assert part and set(part) < set(whole)
+    assert "prim.tanh" in "".join(part) and 'loc("y")' not in "".join(part)
+    diff = ir("--node", "y", "--diff", "--after", "lower-tf")
+    assert "prim.contract" in diff and 'loc("first")' not in diff
+    functions = re.findall(r"(?m)^define .*@(\w+)", ir("--node", "y", "--after", "llvm"))
+    assert len(functions) == 1
+    assert ir("--node", "y", "--after", "asm").startswith(f"{functions[0]}:")
+
+
+def test_a_layer_inside_a_loop(capsys):
+    with tn.Graph() as g:
+        x = g.op_builder("Placeholder", "x").set_attr("dtype", np.float32).build().output(0)
+        start = g.ops.identity(x, name="gone")
+        [y] = g.while_loop(
+            [start], lambda g, a: a[0] < 9.0, lambda g, a: [g.ops.exp(a[0], name="cell/exp")]
+        )
+        Path("m.pb").write_bytes(g.to_graph_def())
+
+    def ir(*flags):
+        assert cli.main(["ir", "m.pb", "--feed", "x=", "--fetch", y.name, *flags]) == 0
+        return capsys.readouterr().out
+
+    assert re.findall(r'"prim.(\w+)', ir("--node", "cell"))[:3] == ["while", "fusion", "exp"]
+    assert "prim.lt" in ir() and "prim.lt" not in ir("--node", "cell")
+    assert ir("--node", "gone").startswith("// Nothing here is from 'gone'")
+    cluster = re.search(r"(?s)subgraph cluster\d+ \{(.*?)\n  \}", ir("--dot"))[1]
+    assert "cell/exp" in cluster and "feed" not in cluster
+    if shutil.which("dot"):
+        drawn = subprocess.run(["dot", "-Tsvg"], input=ir("--dot").encode(), capture_output=True)
+        assert not drawn.stderr and b'class="cluster"' in drawn.stdout
+
+
 def test_a_product_keeps_its_node_when_a_scale_is_folded_into_it():
     g = Nodes()
     weights = g.constant(np.arange(6, dtype=np.float32).reshape(2, 3))

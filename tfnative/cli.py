@@ -17,7 +17,7 @@ from .protos.errors import OpError
 
 
 def _command(commands: Any, name: str, summary: str, example: str) -> argparse.ArgumentParser:
-    """A command that reads a model. The function of its name in `runtime.commands` runs it."""
+    """The function of its name in `runtime.commands` runs it."""
     parser: argparse.ArgumentParser = commands.add_parser(
         name,
         help=summary,
@@ -26,37 +26,75 @@ def _command(commands: Any, name: str, summary: str, example: str) -> argparse.A
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    add = parser.add_argument
-    add("model", metavar="MODEL", help="a GraphDef (binary or text), a .meta file or a SavedModel")
-    add("--signature", metavar="NAME", help="a SavedModel's signature (default: serving_default)")
-    add("--tags", metavar="A,B", type=lambda text: text.split(","), help="a SavedModel's tag set")
+    parser.add_argument("--json", action="store_true", help="print JSON")
     return parser
 
 
-def _add_ends(parser: argparse.ArgumentParser, value: str, meaning: str) -> None:
+def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--feed", action="append", default=[], metavar=f"NAME={value}", help=meaning)
-    add("--fetch", action="append", default=[], metavar="NAME", help="default: all outputs")
+    add("model", metavar="MODEL", help="a GraphDef (binary or text), a .meta file or a SavedModel")
+    add("--signature", metavar="NAME", help="a SavedModel's signature (default: serving_default)")
+    _add_tags(add)
+
+
+def _add_tags(add: Any) -> None:
+    add("--tags", metavar="A,B", type=lambda text: text.split(","), help="a SavedModel's tag set")
+
+
+def _add_variables(add: Any) -> None:
     add("--init", action="store_true", help="run the variables' initialisers first")
     add("--restore", metavar="PREFIX", help="restore the variables from this checkpoint first")
 
 
+def _add_part(parser: argparse.ArgumentParser, value: str, meaning: str) -> None:
+    """A model, and the part of it to run."""
+    _add_model(parser)
+    add = parser.add_argument
+    add("--feed", action="append", default=[], metavar=f"NAME={value}", help=meaning)
+    add("--fetch", action="append", default=[], metavar="NAME", help="default: all outputs")
+    _add_variables(add)
+
+
+def _add_inspect(commands: Any) -> None:
+    _add_model(_command(commands, "inspect", "show a model's inputs, outputs and ops", "model.pb"))
+
+
+def _add_run(commands: Any) -> None:
+    parser = _command(
+        commands, "run", "run a model", "model.pb --feed x=in.npy --fetch y -o out.npz"
+    )
+    _add_part(parser, "VALUE", "a .npy or .npz file, a value such as [[1,2]], or random:1,784")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="a .npz or .npy file")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: one for each core")
+
+
 def _add_check(commands: Any) -> None:
-    check = _command(commands, "check", "compare a model's results with TensorFlow's", "model.pb")
-    _add_ends(check, "VALUE", "as for run; default: random values of the declared shape")
-    check.add_argument("--tolerance", type=float, metavar="T", help="default: 1e-3 for float32")
-    check.add_argument("--json", action="store_true", help="print JSON")
+    parser = _command(commands, "check", "compare a model's results with TensorFlow's", "model.pb")
+    _add_part(parser, "VALUE", "as for run; default: random values of the declared shape")
+    parser.add_argument("--tolerance", type=float, metavar="T", help="default: 1e-3 for float32")
+
+
+def _add_profile(commands: Any) -> None:
+    parser = _command(commands, "profile", "time each kernel", "model.pb --feed x=1,784 --fetch y")
+    _add_part(parser, "INPUT", "a shape to fill with random numbers, or as for run")
+    add = parser.add_argument
+    add("--target", action="append", default=[], metavar="NAME", help="a node to run")
+    add("--threads", type=int, metavar="N", help="default: one for each core")
+    add("--seconds", type=float, default=1, metavar="S", help="how long to run (default: 1)")
+    add("--top", type=int, default=30, metavar="N", help="how many steps to list (default: 30)")
+    add("--trace", type=Path, metavar="FILE", help="write a Chrome trace")
 
 
 def _add_ir(commands: Any) -> None:
-    ir = _command(commands, "ir", "show a model's IR", "model.pb --feed x=1,784 --after fuse")
-    _add_ends(ir, "SHAPE", "such as 1,784 or ?,784; default: the declared shape")
-    add = ir.add_argument
+    parser = _command(commands, "ir", "show a model's IR", "model.pb --feed x=1,784 --node conv1")
+    _add_part(parser, "SHAPE", "such as 1,784 or ?,784; default: the declared shape")
+    add = parser.add_argument
     add("--target", action="append", default=[], metavar="NAME", help="a node to run")
     add("--after", metavar="STAGE", help="import, a pass, llvm or asm (default: fuse)")
+    add("--node", action="append", metavar="NAME", help="show only this node or layer")
     add("--constants", action="store_true", help="write out large constants too")
     add("--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal")
-    add = ir.add_mutually_exclusive_group().add_argument
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--diff", action="store_true", help="print what each pass changed, or the one of --after")
     add("--dot", action="store_true", help="print the stage as a graph for Graphviz")
     add("--html", type=Path, metavar="FILE", help="write a page on which to explore every stage")
@@ -64,19 +102,14 @@ def _add_ir(commands: Any) -> None:
 
 
 def _add_opt(commands: Any) -> None:
-    opt = commands.add_parser(
-        "opt",
-        help="run passes on IR text",
-        description="Verify IR text, run passes on it, and print the result.",
-        epilog="example:\n  tfnative opt 01-lower-tf.mlir --passes fold,fuse",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
+    parser = _command(
+        commands, "opt", "run passes on IR text", "02-lower-tf.mlir --passes dce,fold"
     )
-    either = opt.add_mutually_exclusive_group(required=True)
-    either.add_argument("file", nargs="?", metavar="FILE", help="as `ir` writes it; - for stdin")
-    either.add_argument("--list-passes", action="store_true", help="in the order in which they run")
-    opt.add_argument("--passes", default="", metavar="A,B", help="default: none")
-    opt.add_argument("--timing", action="store_true", help="print each pass's time to stderr")
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("file", nargs="?", metavar="FILE", help="as `ir` writes it; - for stdin")
+    add("--list-passes", action="store_true", help="in the order in which they run")
+    parser.add_argument("--passes", default="", metavar="A,B", help="default: none")
+    parser.add_argument("--timing", action="store_true", help="print each pass's time to stderr")
 
 
 class _InOrder(argparse.Action):
@@ -87,18 +120,12 @@ class _InOrder(argparse.Action):
 
 
 def _add_compile(commands: Any) -> None:
-    parser = commands.add_parser(
-        "compile",
-        help="make a library and a C header",
-        description="Compile a model to a self-contained library with a C header.",
-        epilog="example:\n  tfnative compile model.pb --feed 'x=?,784' --fetch y -o out/model",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    example = "model.pb --feed 'x=?,784' --fetch y -o out/model"
+    parser = _command(commands, "compile", "make a self-contained library and a C header", example)
     parser.set_defaults(ends=[])
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help="a GraphDef, a .meta file or a SavedModel")
-    add("--tags", metavar="A,B", type=lambda text: text.split(","), help="a SavedModel's tag set")
+    _add_tags(add)
     add("-o", "--output", metavar="STEM", help="the files' path, less a suffix (default: model)")
     kinds = "shared (the default), static, object, llvm or asm"
     add("--emit", action="append", default=[], metavar="A,B", help=kinds)
@@ -106,8 +133,7 @@ def _add_compile(commands: Any) -> None:
     add("--target", "--target_triple", metavar="TRIPLE", help="such as aarch64-linux-gnu")
     add("--cpu", "--target_cpu", help="such as x86-64-v3 (default: native, or the target's least)")
     add("--variables", choices=("freeze", "keep"), help="default: freeze those that stay unchanged")
-    add("--init", action="store_true", help="run the variables' initialisers first")
-    add("--restore", metavar="PREFIX", help="restore the variables from this checkpoint first")
+    _add_variables(add)
     add = partial(parser.add_argument_group("entry points").add_argument, action=_InOrder)
     add("--entry", metavar="NAME", help="begin an entry point, which the flags below describe")
     add("--feed", metavar="NAME=SHAPE", help="such as ?,784 or batch,784; default: as declared")
@@ -132,40 +158,28 @@ def _add_tfcompile_flags(add: Any) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "tfnative", description="Compiles TensorFlow graphs to native code.", allow_abbrev=False
+        "tfnative",
+        description="Compiles TensorFlow graphs to native code.",
+        epilog="example:\n  tfnative inspect model.pb\n\n"
+        "`tfnative COMMAND --help` lists a command's flags.\n"
+        "The exit status is 0, 1 for an error, or 2 for a wrong usage.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"tfnative {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    inspect = _command(commands, "inspect", "show a model's inputs, outputs and ops", "model.pb")
-    inspect.add_argument("--json", action="store_true", help="print JSON")
-
-    run = _command(commands, "run", "run a model", "model.pb --feed x=in.npy --fetch y -o out.npz")
-    _add_ends(run, "VALUE", "a .npy or .npz file, a value such as [[1,2]], or random:1,784")
-    run.add_argument("--json", action="store_true", help="print JSON")
-    run.add_argument("-o", "--output", type=Path, metavar="FILE", help="a .npz or .npy file")
-    run.add_argument("--threads", type=int, metavar="N", help="default: one for each core")
-
-    _add_check(commands)
-    _add_ir(commands)
-    _add_compile(commands)
-    _add_opt(commands)
-
-    profile = _command(commands, "profile", "time each kernel", "model.pb --feed x=1,784 --fetch y")
-    _add_ends(profile, "INPUT", "a .npy or .npz file, or a shape to fill with random numbers")
-    add = profile.add_argument
-    add("--target", action="append", default=[], metavar="NAME", help="a node to run")
-    add("--threads", type=int, metavar="N", help="default: one for each core")
-    add("--seconds", type=float, default=1, metavar="S", help="how long to run (default: 1)")
-    add("--top", type=int, default=30, metavar="N", help="how many steps to list (default: 30)")
-    add("--trace", type=Path, metavar="FILE", help="write a Chrome trace")
-    add("--json", action="store_true", help="print JSON, with every step")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    for add in _add_inspect, _add_run, _add_check, _add_profile, _add_ir, _add_opt, _add_compile:
+        add(commands)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     args = parser.parse_args(argv)
+    if args.command is None:
+        parser.exit(2, parser.format_help())
+    if args.command == "ir" and args.node and (args.html or args.dump_dir or args.dot):
+        parser.error("--html, --dump-dir and --dot show every node; leave out --node")
     if args.command == "ir" and args.after and (args.html or args.dump_dir):
         parser.error("--html and --dump-dir write every stage; leave out --after")
     try:

@@ -132,8 +132,8 @@ class Library:
         op = OPS.get(node.op)
         if op is not None and op.rule is not None:
             return Summary(op.stateful, _writes_variable(node.op), 1)
-        called = [self._summarise(name) for name in _called(node) if name in self.protos]
-        return _combine([Summary(op is not None and op.stateful, False, 1), *called])
+        callees = [self._summarise(name) for name in called(node) if name in self.protos]
+        return _combine([Summary(op is not None and op.stateful, False, 1), *callees])
 
     def _summarise(self, name: str) -> Summary:
         if name not in self._summaries:
@@ -273,7 +273,8 @@ def _guess_outputs(node: Node) -> tuple[DType, ...]:
     return (DType.unknown,) * count
 
 
-def _called(node: Message) -> Iterator[str]:
+def called(node: Message) -> Iterator[str]:
+    """The names in a NodeDef that may be those of functions."""
     yield node.op
     for attr in node.attr.values():
         yield from (each.name for each in (attr.func, *attr.list.func) if each.name)

@@ -147,8 +147,8 @@ class NodeTable:
 
     def node(self, name: str) -> Node:
         if name not in self.nodes:
-            nearest = ", ".join(map(repr, _nearest(name, self.nodes)))
-            hint = f"did you mean {nearest}?" if nearest else "`tfnative inspect` lists its names"
+            like = ", ".join(map(repr, nearest(name, self.nodes)))
+            hint = f"did you mean {like}?" if like else "`tfnative inspect` lists its names"
             raise InvalidArgumentError(f"the graph has no node named {name!r}; {hint}")
         return self.nodes[name]
 
@@ -240,7 +240,7 @@ def _rename(proto: Message, node: Node) -> None:
         groups[:] = [each.replace(b"loc:@", b"loc:@" + node.prefix.encode(), 1) for each in groups]
 
 
-def _nearest(name: str, names: Iterable[str]) -> list[str]:
+def nearest(name: str, names: Iterable[str]) -> list[str]:
     """Up to three like names. Shared letter pairs pick the few that are compared in full."""
     wanted = name[-100:].lower()
     pairs = {wanted[i : i + 2] for i in range(max(len(wanted) - 1, 1))}

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ...protos.errors import InvalidArgumentError
-from .. import array_files
+from .. import feed_flags
 from ..loading import load
-from ..session import Session
+from ..model_flags import open_session
+from ..terminal import print_files
 from . import cpus, outputs, tfcompile
 from .compiling import write_library
 from .entries import DEFAULT_NAME, resolve
@@ -34,19 +35,14 @@ def run(args: Namespace) -> None:
     target = cpus.choose(args.target, args.cpu, args.target_features)
     name = args.name or (args.cpp_class and args.cpp_class.strip(":").replace("::", "_"))
     graph = tfcompile.load_graph(path, args.tags) if config else load(path, tags=args.tags)
-    with Session(graph) as session:
-        if args.init:
-            session.run_init()
-        if args.restore:
-            session.restore(args.restore)
+    with open_session(graph, args) as session:
         variables = Variables.of(session, keep=args.variables == "keep")
     if config:
         tfcompile.keep_variables(graph._table, config, variables)
         entries = [tfcompile.entry_point(graph._table, config)]
     else:
         entries = [resolve(graph, key, parts) for key, parts in given.items()]
-    for written in write_library(graph, entries, variables, files, target, name):
-        print(written)
+    print_files(write_library(graph, entries, variables, files, target, name), args.json)
 
 
 def _files(args: Namespace) -> dict[str, Path]:
@@ -69,10 +65,10 @@ def _entries(flags: list[tuple[str, str]]) -> dict[str, dict[str, Any]]:
                 raise InvalidArgumentError(f"two entry points are named {value!r}")
             entries[value] = entry = dict[str, Any](feeds={}, fetches=[], run=[])
         elif flag == "feed":
-            name, shape = array_files.split_feed(value)
+            name, shape = feed_flags.split(value)
             if name in entry["feeds"]:
                 raise InvalidArgumentError(f"{name!r} is fed twice; give it one shape")
-            entry["feeds"][name] = array_files.parse_shape(name, shape)
+            entry["feeds"][name] = feed_flags.parse_shape(name, shape)
         elif flag == "signature":
             entry["signature"] = value
         else:

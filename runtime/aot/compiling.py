@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,8 @@ from ...compiler.codegen.targets import Target
 from ...protos.disk import StrPath
 from ...protos.errors import InvalidArgumentError
 from .. import native
-from ..function import check_open
 from ..graph import Graph
-from ..session import Session
+from ..session import Session, session_of
 from . import cpus, library, linking, outputs
 from .entries import DEFAULT_NAME, EntryPoint, resolve
 from .variables import Variables
@@ -46,10 +44,6 @@ def compile(
     triple such as "aarch64-linux-gnu", and `cpu` a level such as "x86-64-v3"; the default is this
     machine. `name` begins every C name; the default comes from `output`.
     """
-    if not isinstance(graph, Graph | Session):
-        raise InvalidArgumentError(
-            f"expected a tfnative.Graph or Session, not {type(graph).__name__}; see tfnative.load"
-        )
     if variables not in ("freeze", "keep"):
         raise InvalidArgumentError(f"variables must be 'freeze' or 'keep', not {variables!r}")
     single = {"feeds": feeds, "fetches": fetches, "run": run, "signature": signature}
@@ -60,8 +54,7 @@ def compile(
     elif beside := [key for key, value in single.items() if value is not None]:
         raise InvalidArgumentError(f"with entries, {beside[0]} belongs inside each of them")
     files, chosen = outputs.paths(output, emit), cpus.choose(target, cpu)
-    with nullcontext(graph) if isinstance(graph, Session) else Session(graph) as session:
-        check_open(session._settings)
+    with session_of(graph) as session:
         points = [resolve(session.graph, key, given) for key, given in entries.items()]
         state = Variables.of(session, keep=variables == "keep")
         return write_library(session.graph, points, state, files, chosen, name)

@@ -16,8 +16,8 @@ from ...protos.dtypes import DType
 from ...protos.errors import InvalidArgumentError, UnimplementedError
 from ..compilation import Request
 from ..endpoints import Endpoints
+from ..feed_shapes import OpenShape, symbolic_shapes
 from ..graph import Graph, Operation, Output
-from ..stages import OpenShape, symbolic_shapes
 
 DEFAULT_NAME = "main"
 _KEYS = ("feeds", "fetches", "run", "signature")

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 
 from ...protos.disk import StrPath, os_errors, path_text
-from ...protos.errors import FailedPreconditionError, InvalidArgumentError
+from ...protos.errors import InvalidArgumentError
+from ..drafts import drafts_for
 from . import header, linking, objects
 from .library import Library
 
@@ -49,27 +48,19 @@ def _is_prefix(name: str) -> bool:
 
 
 def write(library: Library, files: Mapping[str, Path], linker: list[str]) -> list[Path]:
-    """Each file is drafted beside its place. They take their places once all are whole."""
+    """Gives the paths, among which may be a file of weights."""
     files = dict(files)
     texts = [files[kind] for kind in ("llvm", "asm") if kind in files]
     if texts and objects.needs_weights_file(library):
         files[WEIGHTS] = texts[0].with_suffix(".weights")
-    drafts = {}
-    with ExitStack() as folders:
-        for kind, path in files.items():
+    with drafts_for(*files.values()) as drafts:
+        for (kind, path), draft in zip(files.items(), drafts, strict=True):
             with os_errors(f"write {path}"):
-                if path.is_dir():
-                    raise FailedPreconditionError(f"cannot write {path}: it is a folder")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                folder = tempfile.TemporaryDirectory(dir=path.parent, prefix=".tfnative")
-                draft = Path(folders.enter_context(folder), "draft.o")
-                with draft.open("wb") as file:
+                made = draft.with_suffix(".o")  # a linker goes by the suffix
+                with made.open("wb") as file:
                     file.writelines(_contents(library, kind, files))
-                drafts[path] = linking.link(linker, draft, path.name) if kind == "shared" else draft
-        for path, draft in drafts.items():
-            with os_errors(f"write {path}"):
-                draft.replace(path)
-    return list(drafts)
+                (linking.link(linker, made, path.name) if kind == "shared" else made).rename(draft)
+    return list(dict.fromkeys(files.values()))
 
 
 def _contents(library: Library, kind: str, files: Mapping[str, Path]) -> Iterable[bytes]:

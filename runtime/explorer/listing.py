@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...compiler.ir import Operation, Value
-from ...compiler.ir.printer import Printer
+from ...compiler.ir.printer import Printer, to_text
+from ..stages import ASSEMBLY, LLVM
 
 KEPT, REMOVED, ADDED = " ", "-", "+"
 CONTEXT = 2  # unchanged lines on either side of a change
@@ -18,6 +19,10 @@ _TOKENS = re.compile(
     r'(?P<op>"[\w.]+"(?=\())|(?P<note>loc\("[^"]*"\))|(?P<string>"[^"]*")'
     r"|(?P<value>[%@][\w.#]+)|(?P<type>\b(?:tensor|memref)<[^<>]*>)"
 )
+_FUNCTIONS = {  # a function's first line, and its last
+    LLVM: (re.compile(r"define [^@]*@([\w.]+)\("), re.compile(r"\}$")),
+    ASSEMBLY: (re.compile(r"_?([A-Za-z][\w.]*):"), re.compile(r"\.?Lfunc_end|\s*\.cfi_endproc")),
+}
 _COLOURS = {"op": 34, "note": 2, "string": 33, "value": 35, "type": 36}
 _LINE_COLOURS = {REMOVED: 31, ADDED: 32, "@": 36}
 
@@ -38,7 +43,8 @@ class Lister:
         self._constants, self._fresh = constants, itertools.count()
         self.numbers: dict[Operation | Value, int] = {}
 
-    def lines(self, func: Operation) -> list[Line]:
+    def lines(self, func: Operation, kept: set[Operation] | None = None) -> list[Line]:
+        """Those of all ops, or only of the `kept` ones."""
         old, self.numbers = self.numbers, {}
         for op in func.walk():
             items: list[Operation | Value] = [op, *(x for block in op.regions for x in block.args)]
@@ -46,7 +52,10 @@ class Lister:
                 self.numbers[item] = old[item] if item in old else next(self._fresh)
         printer = _LinePrinter(self._constants, self.numbers)
         printer.operation(func)
-        return printer.found
+        if kept is None:
+            return printer.found
+        numbers = {self.numbers[op] for op in kept}
+        return [line for line in printer.found if line.op in numbers]
 
 
 class _LinePrinter(Printer):
@@ -69,6 +78,39 @@ class _LinePrinter(Printer):
     def _claim_lines(self) -> None:
         for text in self.lines[len(self.found) :]:
             self.found.append(Line(self._numbers[self._open[-1]], self._open[-1].loc, text))
+
+
+def excerpt(func: Operation, kept: set[Operation] | None, constants: bool) -> str:
+    """The lines of the function's text that belong to the `kept` ops; all if that is None."""
+    if kept is None:
+        return to_text(func, constants=constants)
+    printer = _ExcerptPrinter(constants, kept)
+    printer.operation(func)
+    return "".join(f"{line}\n" for line in printer.lines[1 + bool(func.body.args) : -1])
+
+
+class _ExcerptPrinter(Printer):
+    """Prints every op before it drops any, so that values have their numbers of the whole text."""
+
+    def __init__(self, constants: bool, kept: set[Operation]) -> None:
+        super().__init__(constants)
+        self._kept = kept
+
+    def operation(self, op: Operation, indent: str = "") -> None:
+        start = len(self.lines)
+        super().operation(op, indent)
+        if indent and op not in self._kept:
+            del self.lines[start:]
+
+
+def code_lines(stage: str, text: str) -> list[Line]:
+    """LLVM IR or assembly. Here a line belongs to a function, in place of a node."""
+    (first, last), found, name = _FUNCTIONS[stage], [], ""
+    for line in text.splitlines():
+        name = start[1] if (start := first.match(line)) else name
+        found.append(Line(-1, name, line.expandtabs()))
+        name = "" if last.match(line) else name
+    return found
 
 
 def changes(old: Sequence[Line], new: Sequence[Line]) -> list[Change]:

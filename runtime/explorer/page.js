@@ -6,11 +6,17 @@ const data = JSON.parse(byId("data").textContent);
 const view = byId("view");
 
 const ROW_HEIGHT = 18; // as in page.css
+const LETTER_WIDTH = 6.7; // in a picture
 const CONTEXT = 2;
 const MAX_BOXES = 3000;
 const MAX_KERNELS_LISTED = 12;
 const [KEPT, REMOVED, ADDED] = [0, 1, 2];
 const GAP = -1; // a row that stands for unchanged ones
+const OTHER_STAGES = {
+  import: "The nodes between the feeds and the fetches, with calls inlined.",
+  llvm: "One function for each distinct kernel, before LLVM's optimisations.",
+  asm: "The machine code for this CPU.",
+};
 const TOKENS = new RegExp(
   [
     /(?<op>"[\w.]+"(?=\()|^define\b|^[\w.]+:|(?<=^ +(?:%[\w.]+ = )?)[a-z][\w.]*)/,
@@ -67,7 +73,8 @@ const svg = (tag, attributes = {}, ...children) =>
 const link = (text, change, style = "") =>
   html("button", { class: style, onclick: () => go(change) }, text);
 const say = (text) => view.append(html("p", {}, text));
-const shortened = (text, size) => (text.length > size ? "…" + text.slice(1 - size) : text);
+const startOf = (text, size) => (text.length > size ? text.slice(0, size - 1) + "…" : text);
+const endOf = (text, size) => (text.length > size ? "…" + text.slice(1 - size) : text);
 
 function bytes(count) {
   const power = count < 1024 ? 0 : Math.min(3, Math.floor(Math.log2(count) / 10));
@@ -106,6 +113,13 @@ function stageRow(stage) {
   const style = stage.name === state.stage ? "current" : idle ? "idle" : "";
   const row = cells.map((cell) => html("td", {}, cell));
   return html("tr", { class: style, onclick: () => go(change) }, row);
+}
+
+/** What the stage on view does, or nothing for a picture. */
+function stageSummary() {
+  if (!["ir", "changes"].includes(state.view) || !state.stage) return "";
+  const name = state.stage.split(".")[0];
+  return `${state.stage}: ${OTHER_STAGES[name] ?? data.summaries[name]}`;
 }
 
 function chosenNode() {
@@ -183,47 +197,71 @@ function showChanges(top) {
   showRows(stage, rows.filter((row, n) => row !== GAP || rows[n - 1] !== GAP), top);
 }
 
-/** Each box goes one level below the lowest that it reads. Gives [level, column] for each. */
-function layOut(boxes) {
-  const [places, widths] = [[], []];
-  for (const box of boxes) {
-    const level = box.sources.reduce((low, source) => Math.max(low, places[source][0] + 1), 0);
-    widths[level] = (widths[level] ?? 0) + 1;
-    places.push([level, widths[level] - 1]);
+/** The lowest free lane for each box whose readers do not just follow it. Short spans go first. */
+function assignLanes(boxes) {
+  const lastReaders = new Map();
+  boxes.forEach((box, n) => box.sources.forEach((source) => lastReaders.set(source, n)));
+  const spans = [...lastReaders].filter(([first, last]) => last > first + 1);
+  spans.sort(([a, b], [x, y]) => b - a - (y - x));
+  const [lanes, taken] = [new Map(), []];
+  for (const [first, last] of spans) {
+    const isFree = (lane) => lane.every(([a, b]) => b <= first || a >= last);
+    if (!taken.some(isFree)) taken.push([]);
+    lanes.set(first, taken.findIndex(isFree));
+    taken[lanes.get(first)].push([first, last]);
   }
-  return [places, widths];
+  return [lanes, taken.length];
 }
 
+/** One row for each box, in program order, with the flow of data in lanes on the left. */
 function showGraph() {
   const boxes = data.boxes.slice(0, MAX_BOXES);
   if (!boxes.length) return say("The compilation did not get as far as fuse.");
   const part = boxes.length < data.boxes.length ? ` These are the first ${boxes.length}.` : "";
-  say(`The graph after fuse, without constants. Each blue box is a fusion.${part}`);
-  const [W, H, ACROSS, DOWN, MARGIN] = [300, 50, 320, 74, 70];
-  const [places, widths] = layOut(boxes);
-  const corners = places.map(([level, column]) => [MARGIN + column * ACROSS, 4 + level * DOWN]);
+  const key = "Fusions are blue. A frame holds a loop, a branch or cached work.";
+  say(`The steps after fuse, in order. ${key}${part}`);
+  const [H, DOWN, INDENT] = [22, 30, 14];
+  const [lanes, count] = assignLanes(boxes);
+  const across = Math.min(10, 240 / Math.max(count, 1));
+  const margin = 26 + count * across;
+  const right = Math.max(view.clientWidth - 30, margin + 640);
+  const [left, top] = [(n) => margin + boxes[n].depth * INDENT, (n) => 6 + n * DOWN];
+  const isMarked = (n) => boxes[n].nodes.includes(state.node);
   const edge = (from, to) => {
-    const [[a, b], [x, y]] = [corners[from], corners[to]];
-    const bend = Math.min(a, x) - MARGIN;
-    const d = y - b > DOWN && a === x
-      ? `M${a},${b + H / 2} C${bend},${b + H} ${bend},${y} ${x},${y + H / 2}`
-      : `M${a + W / 2},${b + H} C${a + W / 2},${y} ${x + W / 2},${b + H} ${x + W / 2},${y}`;
-    return svg("path", { d });
+    const lane = margin - 14 - lanes.get(from) * across;
+    const d = to === from + 1
+      ? `M${Math.max(left(from), left(to)) + 24},${top(from) + H} V${top(to)}`
+      : `M${left(from)},${top(from) + H - 6} H${lane} V${top(to) + 7} H${left(to)} m-4,-3 l4,3 l-4,3`;
+    return svg("path", { d, class: isMarked(from) || isMarked(to) ? "near" : "" });
+  };
+  const frame = (box, n) => {
+    let end = n + 1;
+    while (boxes[end]?.depth > box.depth) end++;
+    const [x, y] = [left(n) - 3, top(n) - 3];
+    const size = { width: right - box.depth * 6 - x + 3, height: (end - n) * DOWN - 2 };
+    return end > n + 1 ? [svg("rect", { x, y, ...size, rx: 7, class: "frame" })] : [];
   };
   const shape = (box, n) => {
-    const [x, y] = corners[n];
-    const style = box.nodes.includes(state.node) ? "marked" : box.stored ? "" : "plain";
+    const [x, y, end] = [left(n), top(n), right - box.depth * 6];
+    const style = isMarked(n) ? "marked" : box.is_kernel ? "" : "plain";
     const tip = [...box.nodes, box.stored && `Stored: ${box.stored}`].join("\n");
     const onclick = () => go({ node: box.nodes[0] });
-    const frame = { x, y, width: W, height: H, rx: 6, class: style, onclick };
-    const texts = [box.title, box.nodes[0] ?? "", box.type].map((text, k) =>
-      svg("text", { x: x + 8, y: y + 15 + 14 * k, class: k ? "note" : "" }, shortened(text, 43)),
-    );
-    return svg("g", {}, svg("rect", frame, svg("title", {}, tip)), texts);
+    const outline = { x, y, width: end - x, height: H, rx: 5, class: style, onclick };
+    const [second, third] = [0.27, 0.72].map((share) => margin + (right - margin) * share);
+    const cell = (text, from, to, kind, cut) => {
+      const shown = cut(text, (to - from - 12) / LETTER_WIDTH);
+      return svg("text", { x: from + 8, y: y + 15, class: kind }, shown);
+    };
+    const texts = [
+      cell(box.title, x, second, "", startOf),
+      cell(box.nodes[0] ?? "", second, third, "note", endOf),
+      cell(box.type, third, end, "note", startOf),
+    ];
+    return svg("g", {}, svg("rect", outline, svg("title", {}, tip)), texts);
   };
-  const size = { width: Math.max(...widths) * ACROSS + 2 * MARGIN, height: widths.length * DOWN };
   const edges = boxes.flatMap((box, n) => box.sources.map((source) => edge(source, n)));
-  view.append(svg("svg", size, edges, boxes.map(shape)));
+  const size = { width: right + 10, height: top(boxes.length) };
+  view.append(svg("svg", size, boxes.flatMap(frame), edges, boxes.map(shape)));
 }
 
 function showFusions() {
@@ -239,7 +277,8 @@ function showFusions() {
 function listReasons(boxes, question) {
   const head = ["Node", "Computes", "Result", question].map((x) => html("th", {}, x));
   const rows = boxes.map((box) => {
-    const cells = [link(box.nodes[0] ?? "", { node: box.nodes[0] }), box.title, box.type];
+    const name = (box.nodes[0] ?? "").split(/(?<=\/)/).flatMap((part) => [part, html("wbr")]);
+    const cells = [link(name, { node: box.nodes[0] }), box.title, box.type];
     const style = box.nodes.includes(state.node) ? "marked" : "";
     return html("tr", { class: style }, [...cells, box.stored].map((x) => html("td", {}, x)));
   });
@@ -265,7 +304,11 @@ function showArena() {
       class: state.node && each.node === state.node ? "marked" : "",
       onclick: () => go({ node: each.node }),
     };
-    return svg("rect", frame, svg("title", {}, `${each.node}\n${each.type}\n${bytes(each.bytes)}`));
+    const tip = svg("title", {}, `${each.node}\n${each.type}\n${bytes(each.bytes)}`);
+    const name = endOf(each.node, (frame.width - 8) / LETTER_WIDTH);
+    const fits = frame.height >= 16 && frame.width >= 60;
+    const text = fits ? [svg("text", { x: frame.x + 4, y: frame.y + 12, class: "note" }, name)] : [];
+    return svg("g", {}, svg("rect", frame, tip), text);
   });
   const label = (x, y, text) => svg("text", { x, y, class: "note", "text-anchor": "end" }, text);
   const axes = [
@@ -294,7 +337,7 @@ function render() {
   byId("stages").replaceChildren(...data.stages.map(stageRow));
   byId("chosen").replaceChildren(...chosenNode());
   const tab = ([key, [title]]) => link(title, { view: key }, key === state.view ? "current" : "");
-  byId("tabs").replaceChildren(...[...VIEWS].map(tab));
+  byId("tabs").replaceChildren(...[...VIEWS].map(tab), html("span", {}, stageSummary()));
   view.onscroll = null;
   view.replaceChildren();
   if (state.stage) VIEWS.get(state.view)[1](top);

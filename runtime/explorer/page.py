@@ -12,15 +12,13 @@ from typing import Any
 from ...compiler.codegen import machine, targets
 from ...compiler.ir import Operation
 from ...compiler.ir.manager import Hook
+from ..opt import summaries
 from ..stages import ASSEMBLY, LLVM, stage_names
 from . import listing, pictures
 from .listing import Line
+from .selection import nodes_in
 
 _SIGNS = (listing.KEPT, listing.REMOVED, listing.ADDED)
-_FUNCTIONS = {  # a function's first line, and its last
-    LLVM: (re.compile(r"define [^@]*@([\w.]+)\("), re.compile(r"\}$")),
-    ASSEMBLY: (re.compile(r"_?([A-Za-z][\w.]*):"), re.compile(r"\.?Lfunc_end|\s*\.cfi_endproc")),
-}
 
 
 class Page(Hook):
@@ -45,12 +43,12 @@ class Page(Hook):
         self._previous = lines
         if stage == "fuse":
             self._data["boxes"] = [asdict(box) for box in pictures.dataflow(func)]
-        if stage == "merge-loops":
+        elif stage == "merge-loops":
             self._data["apart"] = [asdict(box) for box in pictures.dataflow(func) if box.stored]
         elif stage == "plan-buffers":
             self._data["arena"] = pictures.arena(func)
             self._kernels = {
-                op: {"nodes": pictures.nodes_in(op), "op": self._lister.numbers[op]}
+                op: {"nodes": nodes_in(op), "op": self._lister.numbers[op]}
                 for op in func.walk()
                 if op.name == "loop.kernel"
             }
@@ -71,14 +69,8 @@ class Page(Hook):
         self._add_functions(ASSEMBLY, machine.assembly(source, targets.host()))
 
     def _add_functions(self, stage: str, text: str) -> None:
-        """Here a line belongs to a function, in place of a node."""
-        seconds, (first, last) = time.perf_counter() - self._start, _FUNCTIONS[stage]
-        found, name = [], ""
-        for line in text.splitlines():
-            name = start[1] if (start := first.match(line)) else name
-            found.append((listing.KEPT, Line(-1, name, line.expandtabs())))
-            name = "" if last.match(line) else name
-        self._add(stage, seconds, None, found)
+        found = [(listing.KEPT, line) for line in listing.code_lines(stage, text)]
+        self._add(stage, time.perf_counter() - self._start, None, found)
 
     def html(self, error: str = "") -> str:
         """`error` is what ended the compilation early."""
@@ -86,6 +78,7 @@ class Page(Hook):
         labels = iter(stage_names())
         data = self._data | {
             "error": error,
+            "summaries": summaries(),
             "stages": [stage | {"name": next(labels)} for stage in self._stages],
             "kernels": [each for each in self._kernels.values() if "function" in each],
             "owners": list(owners),

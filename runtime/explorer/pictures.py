@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...compiler.dialects import mem
-from ...compiler.ir import Operation, Value
+from ...compiler.ir import Block, Operation, Value
 from ...compiler.ir.printer import type_text
 from ...passes.plan_buffers import lifetimes
-from ..description import printable
+from ..terminal import printable
+from .selection import KERNELS, nodes_in
 
-_KERNELS = ("prim.fusion", "loop.kernel")
-_HIDDEN = ("tf.Const", "prim.constant", "mem.constant", "mem.alloc", "mem.result", "mem.view")
+# Ops that move no data, and so get no box. What reads one is joined to what it reads.
+_HIDDEN = {
+    *("tf.Const", "prim.constant", "prim.reshape", "prim.check", "prim.bind", "state.handle"),
+    *("mem.constant", "mem.alloc", "mem.result", "mem.view", "mem.slot", "mem.define"),
+    *(f"array.{x}" for x in ("new", "size", "resize", "field", "set_field", "entry", "mark")),
+}
+_ENTRY_ACCESSES = ("array.read", "array.write")
+_LABEL_WIDTH = 80
 _PLUMBING = ("constant", "yield", "reshape", "view", "load", "store", "for", "scratch")
 
 
@@ -28,69 +36,72 @@ class Box:
     nodes: list[str]  # the one that gives its result comes first
     stored: str = ""  # why a fusion ends here, or a kernel was not merged with its reader
     sources: list[int] = field(default_factory=list)  # the earlier boxes that it reads
-
-
-def nodes_in(op: Operation) -> list[str]:
-    """Unrelated nodes share constants and their broadcasts, so those do not count."""
-    inside = op.walk() if op.name in _KERNELS else ()
-    names = [op.loc, *(x.loc for x in inside if not _is_constant(x))]
-    return [name for name in dict.fromkeys(names) if name]
-
-
-def _is_constant(op: Operation) -> bool:
-    source = op.operands[0].op if op.name == "prim.view" else op
-    return source is not None and source.name.endswith(".constant")
+    depth: int = 0  # how many loops and branches it lies in; their boxes come ahead of it
+    is_kernel: bool = False
 
 
 def dataflow(func: Operation) -> list[Box]:
-    """Constants are left out. A buffer comes from the op that last wrote to it."""
+    """The boxes in program order. A buffer or an array comes from the op that last wrote to it."""
     feeds = [name.rpartition(":")[0] for name in func.attrs["feeds"]]
     boxes = [Box("feed", type_text(x.type), [feeds[x.index]]) for x in func.body.args]
     makers: dict[Hashable, int] = {x: x.index for x in func.body.args}
-    for op in _outer_ops(func):
+    _add_boxes(func.body, 0, boxes, makers)
+    return boxes
+
+
+def _add_boxes(block: Block, depth: int, boxes: list[Box], makers: dict[Hashable, int]) -> None:
+    for op in block:
         written = mem.written(op) if op.name == "mem.copy" or "outputs" in op.attrs else ()
         read = op.operands[: len(op.operands) - len(written)]
-        sources = dict.fromkeys(makers[x] for x in map(_holder, read) if x in makers)
-        inner = [] if op.name in _KERNELS else [x for block in op.regions for x in block.args]
+        array = [("array", op.operands[0].type.site)] if op.name in _ENTRY_ACCESSES else []
+        holders = [*map(_holder, read), *(array if op.name == "array.read" else ())]
+        sources = [*dict.fromkeys(makers[x] for x in holders if x in makers)]
+        if op.name in _HIDDEN or (op.name == "prim.yield" and not sources):
+            makers |= {x: source for x in op.results for source in sources[:1]}
+            continue
+        regions = () if op.name in KERNELS else op.regions
+        inner = [x for region in regions for x in region.args]
         makers |= dict.fromkeys(map(_holder, [*op.results, *written, *inner]), len(boxes))
+        makers |= dict.fromkeys(array if op.name == "array.write" else (), len(boxes))
         types = ", ".join(type_text(x.type) for x in op.results or written)
         stored = op.attrs.get("stored") or op.attrs.get("apart", "")
-        boxes.append(Box(_title(op), types, nodes_in(op), stored, [*sources]))
-    return boxes
+        boxes.append(
+            Box(_title(op), types, nodes_in(op), stored, sources, depth, op.name in KERNELS)
+        )
+        for region in regions:
+            _add_boxes(region, depth + 1, boxes, makers)
+        if regions and op.results and boxes[-1].title.lower().endswith(".yield"):
+            makers |= dict.fromkeys(op.results, len(boxes) - 1)
 
 
 def _holder(value: Value) -> Hashable:
     return mem.owner(value) if value.type.kind == "memref" else value
 
 
-def _outer_ops(func: Operation) -> Iterator[Operation]:
-    inside: set[Operation] = set()
-    for op in func.walk():
-        if op is not func and op not in inside and op.name not in _HIDDEN:
-            yield op
-            inside.update(op.walk() if op.name in _KERNELS else ())
-
-
 def _title(op: Operation) -> str:
-    if op.name not in _KERNELS:
+    if op.name not in KERNELS:
         return op.name
     names = dict.fromkeys(x.name.partition(".")[2] for x in op.walk() if x is not op)
     return " ".join(name for name in names if name not in _PLUMBING) or "copy"
 
 
 def to_dot(boxes: list[Box]) -> str:
-    """The boxes in Graphviz's language."""
-    lines = ["digraph {", '  node [shape=box, style=rounded, fontname="monospace"];']
+    """The boxes in Graphviz's language. A loop or a branch is a cluster."""
+    lines, edges = ["digraph {", '  node [shape=box, style=rounded, fontname="monospace"];'], []
     for number, box in enumerate(boxes):
         parts = [box.title, *box.nodes[:1], box.type, box.stored and f"stored: {box.stored}"]
-        label = "\\n".join(_escaped(part) for part in parts if part)
+        wrapped = (line for part in parts for line in textwrap.wrap(printable(part), _LABEL_WIDTH))
+        label = "\\n".join(map(_escaped, wrapped))
+        next_depth = boxes[number + 1].depth if number + 1 < len(boxes) else 0
+        lines += [f"  subgraph cluster{number} {{"] * (next_depth - box.depth)
         lines.append(f'  n{number} [label="{label}"];')
-        lines += [f"  n{source} -> n{number};" for source in box.sources]
-    return "\n".join([*lines, "}\n"])
+        lines += ["  }"] * (box.depth - next_depth)
+        edges += [f"  n{source} -> n{number};" for source in box.sources]
+    return "\n".join([*lines, *edges, "}\n"])
 
 
 def _escaped(text: str) -> str:
-    return printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
 def arena(func: Operation) -> dict[str, Any]:

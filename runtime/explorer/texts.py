@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from typing import Any
 
-from ...protos.errors import InvalidArgumentError
 from .. import native, stages
 from ..aot.entries import DEFAULT_NAME, resolve
-from ..function import check_open
 from ..graph import Graph
-from ..session import Session
+from ..session import Session, session_of
 
 
 def ir_stages(
@@ -28,13 +25,8 @@ def ir_stages(
     its variables. With `constants`, large constants are written out too. The passes and the texts
     are for people to read, and change from release to release.
     """
-    if not isinstance(graph, Graph | Session):
-        raise InvalidArgumentError(
-            f"expected a tfnative.Graph or Session, not {type(graph).__name__}; see tfnative.load"
-        )
     given = {"feeds": feeds, "fetches": fetches, "run": run, "signature": signature}
-    with nullcontext(graph) if isinstance(graph, Session) else Session(graph) as session:
-        check_open(session._settings)
+    with session_of(graph) as session:
         entry = resolve(session.graph, DEFAULT_NAME, given)
         request = entry.request
         shapes = {name: port.shape for name, port in zip(request.feeds, entry.inputs, strict=True)}

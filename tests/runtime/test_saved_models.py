@@ -51,6 +51,12 @@ def module(tmp_path_factory):
     return folder / "model"
 
 
+def test_a_signature_key_in_place_of_a_name_is_explained(module):
+    with tn.Session(tn.load(module)) as session, pytest.raises(ValueError) as error:
+        session.run("y", {"x": X})
+    assert "graph.signatures['serving_default'].inputs['x']" in error.value.message
+
+
 def test_each_session_starts_from_the_saved_state(module):
     graph = tn.load(module)
     with tn.Session(graph) as first:

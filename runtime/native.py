@@ -65,7 +65,7 @@ def _compile_support() -> cache.Entry:
     module, target = Module(), targets.host()
     library.emit(module, target)
     python_entry.emit(module, target)
-    exports = [*library.EXPORTS, python_entry.INVOKE]
+    exports = [*library.EXPORTS, python_entry.INVOKE, python_entry.LOCK]
     return cache.Entry(exports, object_code(module.text()), new_block(0))
 
 
@@ -79,7 +79,9 @@ class Support:
         self.addresses = code.addresses
         self.reserve = self._function("tfn_reserve", c_void_p, c_void_p, c_int64, c_int64)
         self.release = self._function("tfn_release", None, c_void_p)
-        self.lock = self._function("tfn_lock", None, c_void_p, c_int64)
+        self.lock = ctypes.PYFUNCTYPE(None, c_void_p, c_int64, c_void_p)(
+            self.addresses[python_entry.LOCK]
+        )
         self.unlock = self._function("tfn_unlock", None, c_void_p, c_int64)
         self.free_context = self._function("tfn_context_free", None, c_void_p)
         self._method = _MethodDef(b"run", self.addresses[python_entry.INVOKE], _METH_FASTCALL)

@@ -123,12 +123,12 @@ def _as_stored(value: Array, dtype: DType) -> Array:
 def _locked(cells: Mapping[str, Cell], write: bool) -> Iterator[None]:
     """Runs lock their cells in this same order, so none waits for another in a circle."""
     support = native.support()
-    held = []
+    addresses = [cells[name].address for name in sorted(cells)]
+    held = ctypes.c_int64()  # native code counts, since Ctrl-C may come ahead of a lock or after it
     try:
-        for name in sorted(cells):
-            held.append(cells[name].address)
-            support.lock(held[-1], write)
+        for address in addresses:
+            support.lock(address, write, ctypes.byref(held))
         yield
     finally:
-        for address in held:
+        for address in addresses[: held.value]:
             support.unlock(address, write)

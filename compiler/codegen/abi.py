@@ -58,7 +58,7 @@ class Context(Structure):
         ("arrays", c_void_p),  # every array made so far, for later runs to use again
         ("array_link", c_void_p),  # the link to the first that this run has not used
         ("cached_versions", c_int64),  # of the variables behind the cached values; 0 at first
-        ("poll", c_void_p),  # int64 poll(Context *), which loops call now and then; may be null
+        ("poll", c_void_p),  # int64 poll(Context *), which loops and waits call; may be null
         ("deadline", c_int64),  # these three are for `poll`
         ("next_signal_check", c_int64),
         ("thread_state", c_void_p),

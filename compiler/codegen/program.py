@@ -149,15 +149,17 @@ def _write_run(f: Function, func: Operation, target: Target, body: str) -> None:
     context, used = Record(abi.Context, f.args[0]), func.attrs["variables"]
     table = f.symbol(f.module.data(variables.expectations(used))) if used else f.null
     cells: list[Reg | int] = [context["cells"], table, len(used)]
-    status = Variable(f.i64(abi.STALE))
-    with f.when(f.call("tfn_enter", cells, "i64").ne(0) if used else f.const("i1", 1)):
-        context["array_link"] = context.address("arrays")
-        mode = floats.flush_denormals(f, target)
-        status.set(f.call(body, f.args, "i64"))
-        floats.set_mode(mode, target)
+    if used:
+        refusal = f.call("tfn_enter", [*cells, context.pointer], "i64")
+        with f.when(refusal.ne(0)):
+            f.ret(refusal)
+    context["array_link"] = context.address("arrays")
+    mode = floats.flush_denormals(f, target)
+    status = f.call(body, f.args, "i64")
+    floats.set_mode(mode, target)
     if used:
         f.call("tfn_leave", cells)
-    f.ret(status.get())
+    f.ret(status)
 
 
 class _BodyWriter:

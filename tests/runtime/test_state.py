@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import tensorflow as tf
 import tfnative as tn
 from helpers.oracle import floats
 from helpers.twins import assert_same, imported, tf1
+from tfnative.runtime import variables
 
 
 @pytest.fixture(scope="module")
@@ -153,17 +155,44 @@ def test_an_endless_loop_ends_at_the_timeout_and_frees_its_variables(graph):
         assert 0 < counted == session.run("count:0") - 3
 
 
-def test_an_endless_loop_ends_on_sigint(session):
-    assert session.run("loop:0", {"turns": 3}) == 3
+@contextmanager
+def interrupted():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
     try:
         with pytest.raises(KeyboardInterrupt):
             timer.start()
-            session.run("loop:0", {"turns": -1})
+            yield
     finally:
         timer.join()
         signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.parametrize("held_for_writing", [False, True])
+def test_a_wait_for_a_variable_ends_at_the_timeout_or_on_sigint(
+    session, held_for_writing, tmp_path
+):
+    """`train` has locked `down` when it meets `up`, which is held as a long run would hold it."""
+    session.run("train")
+    session.save(tmp_path / "model")
+    limited = session.runner().add_target("train").set_options(tf1.RunOptions(timeout_in_ms=5))
+    cells = session._variables._cells
+    with variables._locked({"up": cells["up"]}, held_for_writing):
+        with pytest.raises(tn.errors.DeadlineExceededError):
+            limited.run()
+        with interrupted():
+            session.run("train")
+        with interrupted():
+            session.restore(tmp_path / "model")
+    assert not any(cell.native.lock for cell in cells.values())
+    session.run("train")
+    assert set(session.run("up/Read/ReadVariableOp:0")) == {2}
+
+
+def test_an_endless_loop_ends_on_sigint(session):
+    assert session.run("loop:0", {"turns": 3}) == 3
+    with interrupted():
+        session.run("loop:0", {"turns": -1})
     assert session.run("loop:0", {"turns": 2}) == 2
 
 

@@ -185,7 +185,7 @@ def _variable(f: Function, model: Model) -> tuple[Record, Record, Record]:
 
 def _get_variable(f: Function, model: Model) -> None:
     port, found, tensor = _variable(f, model)
-    f.call("tfn_lock", [found.pointer, 0])
+    f.call("tfn_lock", [found.pointer, 0, f.null], "i64")
     is_unset = found["rank"].eq(abi.UNSET)
     with f.when(~is_unset):
         set_type(port, tensor, found.address("sizes"))
@@ -204,7 +204,7 @@ def _set_variable(f: Function, model: Model) -> None:
     attempt(f, "tfn_check_type", port.pointer, tensor.pointer)
     attempt(f, "tfn_check_data", port.pointer, tensor.pointer)
     size = bytes_of(port, tensor)
-    f.call("tfn_lock", [found.pointer, 1])
+    f.call("tfn_lock", [found.pointer, 1, f.null], "i64")
     memory = f.call("tfn_reserve", [found.pointer, size, 0], "ptr")
     with f.when(memory.ne(f.null)):
         f.copy(memory, tensor["data"], size)

@@ -1,8 +1,11 @@
 """Locks on variables. Any number of runs may read one, or one run may write it.
 
-    void tfn_lock(Cell *, int64 write), tfn_unlock(Cell *, int64 write)
-    int64 tfn_enter(Cell **, int64 *table, int64 count)     locks all; 0 if one is not as expected
+    int64 tfn_lock(Cell *, int64 write, Context *), void tfn_unlock(Cell *, int64 write)
+    int64 tfn_enter(Cell **, int64 *table, int64 count, Context *)     locks all
     void tfn_leave(Cell **, int64 *table, int64 count)
+
+Locking gives 0, or else holds nothing and gives the reason: what the context's `poll` answered
+during a wait, or STALE if a cell is not as expected. Without a context, a wait never ends early.
 
 The table holds for each cell whether it is written, the rank that it must have, and then its
 sizes, of which -1 stands for any.
@@ -24,27 +27,36 @@ SLEEP_MICROSECONDS = 100
 
 def emit(module: Module, linkage: str) -> None:
     _emit_locks(module, linkage)
-    with module.define("tfn_enter", ["ptr", "ptr", "i64"], "i64", linkage) as f:
-        fits = Variable(f.const("i1", 1))
+    with (
+        module.define("tfn_leave", ["ptr", "ptr", "i64"], linkage=linkage) as f,
+        _each_cell(f) as (cell, write, _, _),
+    ):
+        f.call("tfn_unlock", [cell.pointer, write])
+    with module.define("tfn_enter", ["ptr", "ptr", "i64", "ptr"], "i64", linkage) as f:
+        fits, held = Variable(f.const("i1", 1)), Variable(f.i64(0))
         with _each_cell(f) as (cell, write, rank, sizes):
-            f.call("tfn_lock", [cell.pointer, write])
+            _fail_with(f, f.call("tfn_lock", [cell.pointer, write, f.args[3]], "i64"), held.get())
+            held.set(held.get() + 1)
             fits.set(fits.get() & (rank.eq(ANY_RANK) | rank.eq(cell["rank"])))
             with f.count(0, rank) as axis:
                 wanted, size = (
                     x.at("i64", axis).load("i64") for x in (sizes, cell.address("sizes"))
                 )
                 fits.set(fits.get() & ((wanted < 0) | wanted.eq(size)))
-        f.ret(fits.get().resize("i64", signed=False))
-    with (
-        module.define("tfn_leave", ["ptr", "ptr", "i64"], linkage=linkage) as f,
-        _each_cell(f) as (cell, write, _, _),
-    ):
-        f.call("tfn_unlock", [cell.pointer, write])
+        _fail_with(f, fits.get().select(f.i64(0), abi.STALE), held.get())
+        f.ret(0)
+
+
+def _fail_with(f: Function, status: Reg, held: Reg) -> None:
+    """Unless `status` is 0, unlock the first `held` cells and return it."""
+    with f.when(status.ne(0)):
+        f.call("tfn_leave", [*f.args[:2], held])
+        f.ret(status)
 
 
 @contextmanager
 def _each_cell(f: Function) -> Iterator[tuple[Record, Reg, Reg, Reg]]:
-    cells, table, count = f.args
+    cells, table, count = f.args[:3]
     position = Variable(table)
     with f.count(0, count) as number:
         row = position.get()
@@ -53,11 +65,19 @@ def _each_cell(f: Function) -> Iterator[tuple[Record, Reg, Reg, Reg]]:
         yield Record(abi.Cell, cells.at("ptr", number).load("ptr")), row.load("i64"), rank, sizes
 
 
-def _wait_until(f: Function, done: Callable[[], Reg]) -> None:
-    tries = Variable(f.i64(0))
+def _wait_until(
+    f: Function, done: Callable[[], Reg], undo: Callable[[], object] = lambda: None
+) -> None:
+    """For `tfn_lock`, which does `undo` and returns if its context's `poll` ends the wait."""
+    tries, context = Variable(f.i64(0)), Record(abi.Context, f.args[2])
     with f.loop() as leave_if:
         leave_if(done())
         tries.set(tries.get() + 1)
+        with f.when(context.pointer.ne(f.null)), f.when(context["poll"].ne(f.null)):
+            status = f.call(context["poll"], [context.pointer], "i64")
+            with f.when(status.ne(0)):
+                undo()
+                f.ret(status)
         for soon in f.branches(tries.get() < YIELDS):
             f.call(
                 *(("sched_yield", []) if soon else ("usleep", [f.i32(SLEEP_MICROSECONDS)])), "i32"
@@ -65,7 +85,7 @@ def _wait_until(f: Function, done: Callable[[], Reg]) -> None:
 
 
 def _emit_locks(module: Module, linkage: str) -> None:
-    with module.define("tfn_lock", ["ptr", "i64"], linkage=linkage) as f:
+    with module.define("tfn_lock", ["ptr", "i64", "ptr"], "i64", linkage) as f:
         word = Record(abi.Cell, f.args[0]).address("lock")
 
         def join_readers() -> Reg:
@@ -75,9 +95,14 @@ def _emit_locks(module: Module, linkage: str) -> None:
         for write in f.branches(f.args[1].ne(0)):
             if write:  # claim it first, so that no new reader comes while the others finish
                 _wait_until(f, lambda: (word.atomic("or", WRITER) & WRITER).eq(0))
-                _wait_until(f, lambda: word.load("i64", atomic="acquire").eq(WRITER))
+                _wait_until(
+                    f,
+                    lambda: word.load("i64", atomic="acquire").eq(WRITER),
+                    undo=lambda: word.atomic("sub", WRITER),
+                )
             else:
                 _wait_until(f, join_readers)
+        f.ret(0)
     with module.define("tfn_unlock", ["ptr", "i64"], linkage=linkage) as f:
         word = Record(abi.Cell, f.args[0]).address("lock")
         word.atomic("sub", f.args[1].ne(0).select(f.i64(WRITER), 1))

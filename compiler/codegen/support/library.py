@@ -16,7 +16,6 @@ EXPORTS = (
     "tfn_context_new",
     "tfn_enter",
     "tfn_leave",
-    "tfn_lock",
     "tfn_parallel",
     "tfn_pool_reset",
     "tfn_release",

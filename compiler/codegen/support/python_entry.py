@@ -18,7 +18,7 @@ from ..llvm import Function, Module, Record, Reg, Variable
 from ..targets import Target
 from .pool import now
 
-INVOKE = "tfn_invoke"
+INVOKE, LOCK = "tfn_invoke", "tfn_lock_from_python"
 SIGNAL_NANOSECONDS = 20_000_000  # how often a loop takes the GIL to see whether Ctrl-C was pressed
 OUT_OF_MEMORY = -2  # the status when there is no memory for a context or a result
 MAX_STACK_SCRATCH = 1 << 15  # bytes; a call with very many feeds or fetches uses the heap
@@ -105,6 +105,19 @@ def emit(module: Module, target: Target) -> None:
         _Invoke(f, target).write()
     with module.define(INVOKE, ["ptr", "ptr", "i64"], "ptr") as f:
         _with_scratch(f)
+    with module.define(LOCK, ["ptr", "i64", "ptr"]) as f:
+        _lock(f)
+
+
+def _lock(f: Function) -> None:
+    """Lock a cell and add 1 to a counter, unless a signal's handler raises during the wait."""
+    cell, write, counter = f.args
+    context = Record(abi.Context, f.alloca(f"[{sizeof(abi.Context)} x i8]", align=8))
+    context["poll"], context["deadline"], context["next_signal_check"] = f.symbol("tfn_poll"), 0, 0
+    context["thread_state"] = thread = f.call("PyEval_SaveThread", [], "ptr")
+    with f.when(f.call("tfn_lock", [cell, write, context.pointer], "i64").eq(0)):
+        counter.store(counter.load("i64") + 1)
+    f.call("PyEval_RestoreThread", [thread])
 
 
 def _with_scratch(f: Function) -> None:

@@ -145,8 +145,9 @@ def _divides_index(op: Operation) -> bool:
 def _obstacle_to_copying(op: Operation, read: _Read) -> str:
     """Why a kernel cannot have its own copy of a layout op or a constant; nothing if it can."""
     if read.strided:
-        is_panels = bool(read.path)  # which `pack` has made fit to be read in place
-        fits = op.name == "prim.view" and (is_panels or layout.is_affine(op.attrs["index"]))
+        if op.name != "prim.view":
+            return _STRIDED
+        fits = _are_panels(op, *read.path) if read.path else layout.is_affine(op.attrs["index"])
         return "" if fits else _STRIDED
     if op.name == "prim.constant":
         is_scalar = op.result.type.size == 1 and folding.constant(op.result) is not None
@@ -156,6 +157,14 @@ def _obstacle_to_copying(op: Operation, read: _Read) -> str:
     is_deep = sum(each.name == "prim.view" for each in read.path) >= MAX_VIEWS
     is_full = len(read.group.members) >= 2 * MAX_OPS
     return _TOO_LARGE if is_full or (is_deep and _divides_index(op)) else ""
+
+
+def _are_panels(view: Operation, contraction: Operation) -> bool:
+    """Whether vectors can be loaded in place. `simplify` may have changed what `pack` saw."""
+    offset, rank = layout.offset_in_source(view.result)[1], len(view.result.shape)
+    axes = range(contraction.attrs["batch"] + 1, rank)
+    *depths, lane = (dims.coefficient(offset, f"i{axis}") for axis in axes)
+    return lane == 1 and None not in depths
 
 
 def _has_few_channels(op: Operation) -> bool:

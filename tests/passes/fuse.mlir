@@ -90,3 +90,12 @@
   %y = "prim.reduce"(%w) {axes = [1], combine = "add"} : (tensor<100x9x8xf32>) -> tensor<100x8xf32>
   "tfn.return"(%y) : (tensor<100x8xf32>) -> ()
 }) : () -> ()
+
+// ----- panels whose lanes lie apart are not read in place
+// COUNT-2: prim.fusion
+"tfn.func"() ({
+^bb0(%x: tensor<6x5xf32>, %y: tensor<5x16x2xf32>):
+  %p = "prim.view"(%y) {index = [#tfn.dim<"i1">, #tfn.dim<"i2">, #tfn.dim<"i0">], shape = [2, 5, 16]} : (tensor<5x16x2xf32>) -> tensor<2x5x16xf32>
+  %z = "prim.contract"(%x, %p) {batch = 0, columns = 32, depth = 1, height = 6, in_place = true} : (tensor<6x5xf32>, tensor<2x5x16xf32>) -> tensor<6x32xf32>
+  "tfn.return"(%z) : (tensor<6x32xf32>) -> ()
+}) : () -> ()

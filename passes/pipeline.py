@@ -28,6 +28,7 @@ from .repeat_channels import repeat_channels
 from .schedule import schedule
 from .simplify import simplify
 from .specialisation import Specialisation
+from .split_products import split_products
 from .split_reductions import split_reductions
 from .tile_transposes import tile_transposes
 from .unroll_windows import unroll_windows
@@ -49,6 +50,7 @@ def pipeline(given: Specialisation, target: Target) -> list[Pass]:
         Pass("fold-scales", fold_scales),
         Pass("push-slices", push_slices),
         Pass("winograd", winograd),
+        Pass("split-products", split_products),
         Pass("pack", partial(pack, target=target)),
         Pass("split-reductions", split_reductions),
         Pass("simplify", simplify),

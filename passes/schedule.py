@@ -11,6 +11,7 @@ TASK_COST = 2_500  # instructions; a smaller task is not worth handing to anothe
 MIN_TASKS = 64  # outer loops are joined until threads have this many turns to share
 SUM_VECTORS = 4  # a long reduction keeps several sums, to hide the latency of adding
 REDUCE_COST = 8  # of combining the lanes of one vector
+LONG_CHAINS = range(20, 150)  # instructions in a turn; two vectors at a time hide their latency
 SHORT = 16  # a loop of fewer turns fills no vector
 
 
@@ -27,7 +28,7 @@ def schedule(func: Operation, target: Target) -> None:
         lanes = min(map(target.lanes, stored), default=1)
         for op in kernel.body:
             for chosen in _vectorise(op, lanes)[1]:
-                chosen.attrs["lanes"] = _width(chosen, lanes)
+                chosen.attrs["lanes"] = _width(chosen, lanes, target)
         _thread(kernel)
 
 
@@ -192,15 +193,17 @@ def _is_contiguous(index: Dim, varying: dict[str, bool]) -> bool:
     return True
 
 
-def _width(op: Operation, lanes: int) -> int:
+def _width(op: Operation, lanes: int, target: Target) -> int:
     extent = op.attrs["extent"]
     if isinstance(extent, int) and extent < lanes:
         return 1 << (extent - 1).bit_length()
     sums = [x.attrs["extent"] for x in op.walk() if x.name == "loop.for" and x.results]
     is_long = isinstance(extent, int) and extent >= 2 * SUM_VECTORS * lanes
-    return (
-        lanes * SUM_VECTORS if is_long and any(dims.estimate(n) >= SHORT for n in sums) else lanes
-    )
+    if is_long and any(dims.estimate(n) >= SHORT for n in sums):
+        return lanes * SUM_VECTORS
+    is_chain = not sums and sum(map(loop.cost, op.body)) in LONG_CHAINS
+    is_narrow = target.vector_bytes < 64  # AVX-512 has its shortest `exp` for one vector only
+    return 2 * lanes if is_chain and is_narrow and extent % (2 * lanes) == 0 else lanes
 
 
 # Threads

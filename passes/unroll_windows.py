@@ -20,9 +20,12 @@ MIN_COST = 200_000  # a cheaper kernel is not worth the longer compilation
 
 def unroll_windows(func: Operation) -> None:
     for kernel in [op for op in func.walk() if op.name == "loop.kernel"]:
-        loops = loop.spine(kernel)
-        if len(loops) >= 2 and loop.cost(kernel) >= MIN_COST and (width := _width(*loops[-2:])):
-            _weave(kernel, loops[-2], loops[-1], width)
+        if loop.cost(kernel) < MIN_COST:
+            continue
+        for slide in [op for op in kernel.walk() if loop.is_parallel(op)]:
+            inner = loop.spine(slide)
+            if len(inner) == 1 and (width := _width(slide, inner[0])):
+                _weave(kernel, slide, inner[0], width)
 
 
 def _width(slide: Operation, channels: Operation) -> int | None:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from ...protos.dtypes import Array, DType
 from . import vector_math
 from .llvm import Function, Reg, Variable, bits_of
-from .targets import Target
+from .targets import TARGETS, Target
 from .vector_math import frozen
 
 _ELEMENTS = {DType.float32: "float", DType.float64: "double"}
@@ -249,7 +249,7 @@ def _to_integer(x: Reg, result: DType, target: Target) -> Reg:
 def _cvttps2dq(x: Reg, target: Target) -> Reg:
     """x86's own conversion, which gives the least integer for what does not fit."""
     f, lanes = x.f, x.lanes
-    if 4 * lanes > target.vector_bytes:
+    if 4 * lanes > TARGETS[target.name].vector_bytes:
         halves = (range(lanes // 2), range(lanes // 2, lanes))
         low, high = (_cvttps2dq(x.shuffle(half), target) for half in halves)
         return low.shuffle(range(lanes), high)

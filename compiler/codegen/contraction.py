@@ -51,7 +51,11 @@ class ContractionWriter:
         inner, outer = (blocks, panels) if attrs["panels_first"] else (panels, blocks)
         with f.count(*(w.share or (f.i64(0), w.scalar(tasks(self._op))))) as task:
             rest, minor = task.binary("udiv", inner), task.binary("urem", inner)
-            w.symbols["i0"], major = rest.binary("udiv", outer), rest.binary("urem", outer)
+            if attrs.get("batches_inside"):
+                batches = w.scalar(attrs["extents"][0])
+                major, w.symbols["i0"] = rest.binary("udiv", batches), rest.binary("urem", batches)
+            else:
+                w.symbols["i0"], major = rest.binary("udiv", outer), rest.binary("urem", outer)
             block, panel = (minor, major) if attrs["panels_first"] else (major, minor)
             self._task(block * attrs["block_rows"], panel)
 
@@ -71,6 +75,7 @@ class ContractionWriter:
             sums = self._sums
             if self._in_runs:
                 sums = sums.at(self._element, (row - first_row) * self._width)
+            self._claim_registers()
             tile = [
                 [Variable(self._zero) for _ in range(self._vectors)] for _ in range(self._height)
             ]
@@ -81,6 +86,11 @@ class ContractionWriter:
             self._prefetch_results(row, panel * self._width)
             self._accumulate(tile, self._row_starts(row), b, start, stop, ahead)
             self._finish(tile, sums, row, panel * self._width, stop.eq(depth))
+
+    def _claim_registers(self) -> None:
+        """Or LLVM may keep the epilogue's constants in registers, and the tile on the stack."""
+        names = ",".join(f"~{{{name}}}" for name in self._w.target.vector_registers)
+        self._f.emit(f'call void asm sideeffect "", "{names}"()')
 
     @property
     def _zero(self) -> Reg:

@@ -29,6 +29,11 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def vector_registers(self) -> list[str]:
+        count = 32 if self.name in ("avx512", "neon") else 16
+        return [f"{'xmm' if self.is_x86 else 'q'}{number}" for number in range(count)]
+
     def lanes(self, dtype: DType) -> int:
         """Integers narrower than 32 bits get no more lanes, as they are soon widened."""
         return self.vector_bytes // max(dtype.itemsize, 4)

@@ -38,6 +38,13 @@ class Kernels(Nodes):
             value = np.maximum(value + bias, rest)
         self.expected[name] = value
 
+    def matmul_by_interleaved(self, rows, depth, width):
+        """The right operand is a reshaped transpose, whose runs are as wide as a panel."""
+        (a, x), (b, y) = self.operand((rows, depth), F32), self.operand((depth, width, 2), F32)
+        b = self.op("Transpose", b, self.constant([0, 2, 1], I32), T=F32)
+        b = self.op("Reshape", b, self.constant([depth, -1], I32), T=F32)
+        self.expected[self.op("MatMul", a, b, T=F32)] = x @ y.mT.reshape(depth, -1)
+
     def convolve(self, image, filters, stride=1, dilation=1, pad=0, dtype=F32, depthwise=False):
         (a, x), (b, w) = self.operand(image, dtype), self.operand(filters, dtype, fed=stride == 2)
         name = self.op(
@@ -86,6 +93,10 @@ def products(g):
     g.matmul((1, 481), (481, 601), epilogue=True)
     g.matmul((2, 465, 613), (2, 465, 1), F64, turned=(True, False))
     g.matmul((301, 21), (301, 131), turned=(True, False))
+    g.matmul((2051, 37), (2051, 59), turned=(True, False), epilogue=True)
+    g.matmul((50, 2048), (45, 2048), turned=(False, True))
+    for width in 8, 16, 32, 64:
+        g.matmul_by_interleaved(6, 5, width)
     g.matmul((5, 0), (0, 9))
     g.matmul((23, 11), (11, 18), F64, epilogue=True)
     g.matmul((3, 1, 7, 6), (2, 6, 17), I32)

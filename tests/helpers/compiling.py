@@ -10,6 +10,7 @@ from tfnative.passes import (
     pack,
     pipeline,
     schedule,
+    split_products,
     split_reductions,
     tile_transposes,
     unroll_windows,
@@ -26,6 +27,7 @@ OPTIONAL_PASSES = [
     "fold-scales",
     "push-slices",
     "winograd",
+    "split-products",
     "split-reductions",
     "repeat-channels",
     "hoist",
@@ -39,7 +41,8 @@ OPTIONAL_PASSES = [
 
 def on_host(name):
     """The widths and tiles of a target on this CPU; LLVM splits vectors that are too wide."""
-    return replace(TARGETS[name], triple=HOST.triple, cpu=HOST.cpu, features=HOST.features)
+    other = TARGETS[name]
+    return replace(HOST, vector_bytes=other.vector_bytes, tiles=other.tiles, l2=other.l2)
 
 
 def natively(name):
@@ -65,6 +68,11 @@ def as_if_large(chosen):
         (split_reductions, "MIN_LENGTH", 8),
         (split_reductions, "MIN_WIDE_BYTES", 16),
         (split_reductions, "MIN_WIDE_ROWS", 8),
+        (split_products, "MIN_PART_DEPTH", 1),
+        (split_products, "MIN_PARTS", 2),
+        (split_products, "MAX_PARTS", 3),
+        (split_products, "MIN_ASPECT", 1),
+        (split_products, "MIN_PRODUCTS", 0),
         (pack, "MIN_STREAMED_BYTES", 128),
         (pack, "MAX_STRIDED_DEPTH", 4),
         (pack, "MIN_TURNED_COLUMNS", 8),

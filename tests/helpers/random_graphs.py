@@ -297,6 +297,36 @@ class Generator:
         else:
             self.epilogue(self.add(lambda a, b: tf.matmul(a, b, left, right), x, y))
 
+    def op_matmul_of_rearranged(self, x):
+        """One operand is a permuted tensor of four axes, regrouped into a matrix."""
+        k, order = self.axis(x), self.random.sample(range(4), 4)
+        _need(x.rank == 2 and x.kind in "fi" and x.is_static(k))
+        first = self.random.choice([n for n in range(1, 9) if x.shape[k] % n == 0])
+        others = [self.random.choice([1, 2, 3]), self.random.choice([1, 4, 8, 16, 24, 32])]
+        sizes = [first, x.shape[k] // first, *others]
+        y = self.feed([sizes[order.index(axis)] for axis in range(4)], x.dtype)
+        matrix = [x.shape[k], math.prod(others)]
+        y = self.add(lambda a: tf.reshape(tf.transpose(a, order), matrix), y)
+        if self.chance(0.6):
+            self.epilogue(self.add(lambda a, b: tf.matmul(a, b, transpose_a=k == 0), x, y))
+        else:
+            self.epilogue(self.add(lambda a, b: tf.matmul(b, a, True, k == 1), x, y))
+
+    def op_transposed_convolution(self, x):
+        _need(x.rank == 4 and x.dtype == np.float32 and min(x.shape) > 0)
+        _need(all(map(x.is_static, (1, 2, 3))))
+        window, stride = (
+            [self.random.choice([1, 2, 4]) for _ in range(2)],
+            self.random.randint(1, 3),
+        )
+        weights = self.operand([*window, self.random.choice(SIZES), x.shape[3]], x.dtype, 1)
+        sizes = [x.shape[1] * stride, x.shape[2] * stride, weights.shape[2]]
+
+        def convolve(a, b):
+            return tf.nn.conv2d_transpose(a, b, tf.stack([_size(a, 0), *sizes]), stride)
+
+        self.epilogue(self.add(convolve, x, weights))
+
     def epilogue(self, x):
         for function in tf.add, tf.multiply, tf.add, tf.maximum:
             if self.chance(0.4):

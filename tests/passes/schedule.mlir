@@ -39,6 +39,17 @@
   "tfn.return"(%y) : (!big) -> ()
 }) : () -> ()
 
+// ----- batches that lie inside the rows are taken inside them
+// COUNT-2: loop.contract
+// COUNT-1: batches_inside = true
+"tfn.func"() ({
+^bb0(%x: tensor<512x4x32xf32>, %y: tensor<4x512x32xf32>, %w: tensor<4x32x16xf32>):
+  %t = "prim.view"(%x) {index = [#tfn.dim<"i1">, #tfn.dim<"i0">, #tfn.dim<"i2">], shape = [4, 512, 32]} : (tensor<512x4x32xf32>) -> tensor<4x512x32xf32>
+  %a = "prim.contract"(%t, %w) {batch = 1, depth = 1} : (tensor<4x512x32xf32>, tensor<4x32x16xf32>) -> tensor<4x512x16xf32>
+  %b = "prim.contract"(%y, %w) {batch = 1, depth = 1} : (tensor<4x512x32xf32>, tensor<4x32x16xf32>) -> tensor<4x512x16xf32>
+  "tfn.return"(%a, %b) : (tensor<4x512x16xf32>, tensor<4x512x16xf32>) -> ()
+}) : () -> ()
+
 // ----- a serial loop gets neither
 // UNCHANGED
 "tfn.func"() ({

@@ -6,6 +6,7 @@ from ...protos.dtypes import DType
 from ...protos.errors import UnimplementedError
 from ..dialects.builder import Builder
 from ..dialects.complexes import Pair
+from ..dialects.elementwise import PART_OF
 from ..dialects.tensor import Tensor
 from .gradients import Backward, Gradients, Sym, gradient, no_gradient
 from .registry import op
@@ -22,6 +23,10 @@ def bits_of(x: Tensor) -> Tensor:
 def cast(b: Builder, x: Tensor, *, DstT: DType, Truncate: bool = False) -> Tensor:
     if x.dtype is not DstT and "O" in (x.dtype.kind, DstT.kind):
         raise UnimplementedError(f"there is no cast from {x.dtype} to {DstT}")
+    if Truncate and "c" in (x.dtype.kind, DstT.kind):
+        part = PART_OF.get(DstT, DstT)
+        z = Pair.of(x).each(lambda each: cast(b, each, DstT=part, Truncate=True))
+        return z.joined() if DstT.kind == "c" else z.re
     if Truncate and x.dtype.kind == DstT.kind == "f" and x.dtype.itemsize > DstT.itemsize:
         lost = _FRACTION_BITS[x.dtype] - _FRACTION_BITS[DstT]
         x = x.eq(x).select((bits_of(x) >> lost << lost).bitcast(x.dtype), x)

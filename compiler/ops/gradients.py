@@ -5,7 +5,7 @@
         return d.dy * y, d.dy * x
 
     no_gradient("Floor Shape")      # the derivative is zero, or there is none to speak of
-    refuse_gradient("Svd")          # there is one, but we lack it: asking for it is an error
+    refuse_gradient("Mfcc")         # there is one, but we lack it: asking for it is an error
 
 A rule takes the op's inputs (a list for a list) and, as keywords, any attributes that it names.
 `d` builds ops as `symbolic.py` describes, and holds the outputs and their gradients. The rule

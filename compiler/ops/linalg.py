@@ -17,7 +17,7 @@ from .registry import op
 SINGULAR = "the matrix is not invertible"
 
 
-def _square(b: Builder, x: Tensor) -> Tensor:
+def square_matrices(b: Builder, x: Tensor) -> Tensor:
     message = f"expected square matrices, not the shape {shape_text(x.shape)}"
     b.require(int(x.rank >= 2), message, *x.shape)
     size = b.unify(x.shape[-2], x.shape[-1], message, *x.shape)
@@ -26,7 +26,7 @@ def _square(b: Builder, x: Tensor) -> Tensor:
 
 def _system(b: Builder, matrix: Tensor, rhs: Tensor, adjoint: bool) -> tuple[Tensor, Tensor]:
     """Check a system of equations, and broadcast its right side to the whole batch."""
-    matrix = _square(b, matrix)
+    matrix = square_matrices(b, matrix)
     b.require(int(rhs.rank >= 2), f"the right side must have rank 2 or more, not {rhs.rank}")
     rhs = b.with_shape(rhs, (*rhs.shape[:-2], matrix.shape[-1], rhs.shape[-1]), "the right side")
     lead = b.broadcast_shape(matrix.shape[:-2], rhs.shape[:-2])
@@ -34,9 +34,13 @@ def _system(b: Builder, matrix: Tensor, rhs: Tensor, adjoint: bool) -> tuple[Ten
     return matrix, rhs.broadcast_to(lead + rhs.shape[-2:])
 
 
-def _diagonal(x: Tensor) -> Tensor:
+def diagonal_of(x: Tensor) -> Tensor:
     at = dims.indices(x.rank - 1)
     return x.view(x.shape[:-1], (*at, at[-1]))
+
+
+def identity_matrix(b: Builder, shape: Sequence[Dim], dtype: DType) -> Tensor:
+    return b.iota(shape[-2]).expand(1).eq(b.iota(shape[-1])).cast(dtype).broadcast_to(shape)
 
 
 def _sweep(size: Dim, starts: Sequence[Tensor], step: Callable[..., list[Tensor]]) -> list[Tensor]:
@@ -100,7 +104,7 @@ def solve(b: Builder, matrix: Tensor, rhs: Tensor, *, adjoint: bool = False) -> 
     size = matrix.shape[-1]
     rows, _ = _eliminate(b.concat([matrix, rhs], -1))
     upper = rows.slice(-1, 0, size)
-    b.require(_diagonal(upper).ne(0), SINGULAR)
+    b.require(diagonal_of(upper).ne(0), SINGULAR)
     return _substitute(upper, rows.slice(-1, size, rhs.shape[-1]), lower=False)
 
 
@@ -115,9 +119,8 @@ def solve_gradient(d: Backward, matrix: Sym, rhs: Sym, *, adjoint: bool) -> Grad
 
 @op("MatrixInverse", "input: T -> output: T")
 def inverse(b: Builder, x: Tensor, *, adjoint: bool = False) -> Tensor:
-    x = _square(b, x)
-    at = b.iota(x.shape[-1])
-    return solve(b, x, at.expand(1).eq(at).cast(x.dtype).broadcast_to(x.shape), adjoint=adjoint)
+    x = square_matrices(b, x)
+    return solve(b, x, identity_matrix(b, x.shape, x.dtype), adjoint=adjoint)
 
 
 @gradient("MatrixInverse")
@@ -128,8 +131,8 @@ def inverse_gradient(d: Backward, x: Sym, *, adjoint: bool) -> Gradients:
 
 @op("LogMatrixDeterminant", "input: T -> sign: T, log_abs_determinant: T")
 def log_determinant(b: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
-    rows, sign = _eliminate(_square(b, x))
-    pivots = _diagonal(rows)
+    rows, sign = _eliminate(square_matrices(b, x))
+    pivots = diagonal_of(rows)
     signs = sign_of(b, pivots)
     return sign * signs.reduce("mul", [-1]), abs(pivots).log().sum([-1])
 
@@ -151,17 +154,18 @@ def determinant_gradient(d: Backward, x: Sym) -> Gradients:
 @op("Cholesky", "input: T -> output: T")
 def cholesky(b: Builder, x: Tensor) -> Tensor:
     """Reads the lower triangle. A matrix that is not positive definite gives NaN."""
-    x = _square(b, x)
+    x = square_matrices(b, x)
     columns = b.iota(x.shape[-1])
 
     def step(k: Tensor, x: Tensor) -> list[Tensor]:
         column = x.gather(k, -1)
-        column = column / column.gather(k, -2).sqrt()
+        root = Pair.of(column.gather(k, -2)).re.sqrt().cast(x.dtype)
+        column = columns.eq(k).expand(1).select(root, column / root)
         rest = (columns > k).select(x - column * column.conj().move_axis(-1, -2), x)
         return [columns.eq(k).select(column, rest)]
 
     [x] = _sweep(x.shape[-1], [x], step)
-    definite = (Pair.of(_diagonal(x)).re > 0).reduce("and", [-1]).expand(-2, -1)
+    definite = (Pair.of(diagonal_of(x)).re > 0).reduce("and", [-1]).expand(-2, -1)
     return (columns <= columns.expand(1)).select(definite.select(x, math.nan), 0)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...protos.dtypes import DType
 from ..dialects.builder import Builder, shape_text
-from ..dialects.tensor import Tensor
+from ..dialects.tensor import Operand, Tensor
 from ..ir import Dim, dims
 
 
@@ -74,6 +74,12 @@ def spread(b: Builder, x: Tensor, shape: Sequence[Dim], what: str) -> Tensor:
     for size, target in zip(reversed(x.shape), reversed(shape), strict=False):
         b.require(dims.either(dims.eq(size, target), dims.eq(size, 1)), message, *values)
     return x.broadcast_to(shape)
+
+
+def shifted(x: Tensor, distance: Dim, fill: Operand = 0, axis: int = -1) -> Tensor:
+    """`x` moved toward the end of `axis`, or toward its start by a negative `distance`."""
+    moved = axis % x.rank
+    return x.pad([(distance, -distance) if k == moved else (0, 0) for k in range(x.rank)], fill)
 
 
 def count_of(b: Builder, mask: Tensor) -> Dim:

@@ -11,8 +11,10 @@ from ..dialects.lowering import Lowering
 from ..dialects.tensor import Tensor
 from ..ir import Dim, Shape, dims
 from .gradients import no_gradient
+from .operands import scalar
 from .philox import WORDS_PER_VALUE, Stream, join
 from .registry import op
+from .variables import read_as
 
 SCRAMBLING_KEY = 0x02461E29_3EC8F720  # turns a stateless op's seed into its key and counter
 PHILOX, AUTOMATIC = 1, 3  # the numbers of algorithms
@@ -38,13 +40,16 @@ def _seeded_stream(b: Builder, seed: Tensor) -> Stream:
     return Stream(join(*words[:2]), zero, join(*words[2:]))
 
 
+def _require_philox(b: Builder, algorithm: Tensor) -> None:
+    chosen = scalar(b, algorithm, "the algorithm")
+    known = dims.either(dims.eq(chosen, PHILOX), dims.eq(chosen, AUTOMATIC))
+    b.require(known, "the algorithm {} is not available; use Philox, which is 1", chosen)
+
+
 def _keyed_stream(b: Builder, key: Tensor, counter: Tensor, algorithm: Tensor) -> Stream:
     b.require_rank(counter, 1, "the counter")
     b.require(dims.le(2, counter.size), "the counter needs 2 numbers, not {}", counter.size)
-    b.require_rank(algorithm, 0, "the algorithm")
-    chosen = b.integer(algorithm)
-    known = dims.either(dims.eq(chosen, PHILOX), dims.eq(chosen, AUTOMATIC))
-    b.require(known, "the algorithm {} is not available; use Philox, which is 1", chosen)
+    _require_philox(b, algorithm)
     return Stream(b.with_shape(key, [1], "the key").at(0), counter.at(0), counter.at(1))
 
 
@@ -136,6 +141,23 @@ def key_counter_and_algorithm(b: Builder, seed: Tensor) -> tuple[Tensor, ...]:
     return *key_and_counter(b, seed), algorithm(b)
 
 
+@op(
+    "RngReadAndSkip", "resource: resource, alg: int32, delta: uint64 -> value: int64", stateful=True
+)
+def read_and_skip(b: Lowering, handle: Tensor, algorithm: Tensor, delta: Tensor) -> Tensor:
+    """A `tf.random.Generator`'s counter and key. The counter then moves past `delta` values."""
+    _require_philox(b, algorithm)
+    b.require_rank(delta, 0, "delta")
+    state = read_as(b, handle, DType.int64)
+    b.require_rank(state, 1, "the state")
+    b.require(dims.le(3, state.size), "the state needs 3 numbers, not {}", state.size)
+    low, high = (state.at(k).bitcast(DType.uint64) for k in (0, 1))
+    moved = low + delta * WORDS_PER_VALUE
+    counter = b.stack([moved, high + (moved < low).cast(DType.uint64)]).bitcast(DType.int64)
+    b.variables.assign(handle, state.update(counter, dims.indices(1)))
+    return state.slice(0, 0, 3)
+
+
 def _sample_shape(b: Builder, logits: Tensor, samples: Tensor) -> Shape:
     b.require_rank(logits, 2, "the logits")
     b.require_rank(samples, 0, "num_samples")
@@ -202,7 +224,7 @@ def shuffle(b: Builder, x: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
 
 
 no_gradient("RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal")
-no_gradient("Multinomial StatelessMultinomial RandomShuffle")
+no_gradient("Multinomial StatelessMultinomial RandomShuffle RngReadAndSkip")
 no_gradient("StatelessRandomGetKeyCounter StatelessRandomGetAlg StatelessRandomGetKeyCounterAlg")
 for _kind in "Uniform", "UniformInt", "UniformFullInt", "Normal":
     no_gradient(f"StatelessRandom{_kind} StatelessRandom{_kind}V2")

@@ -13,7 +13,7 @@ from ..dialects.lowering import Lowering
 from ..dialects.tensor import Tensor
 from ..ir import Dim, dims
 from .gradients import Backward, Gradients, Sym, gradient, is_reduced, kept_shape, no_gradient
-from .operands import distinct_axes, one_axis
+from .operands import distinct_axes, one_axis, shifted
 from .registry import op
 
 REDUCE = "input: T, reduction_indices: Tidx -> output: T; Tidx=int32"
@@ -138,11 +138,6 @@ _locator("ArgMin", "min")
 no_gradient("ArgMax ArgMin")
 
 
-def _shifted(x: Tensor, axis: int, distance: Dim, fill: float) -> Tensor:
-    """`x` moved toward the end of `axis`."""
-    return x.pad([(distance, -distance) if k == axis else (0, 0) for k in range(x.rank)], fill)
-
-
 def _scan(name: str, start: float, inclusive: Callable[[Tensor, int], Tensor]) -> None:
     @op(name, SCAN)
     def rule(
@@ -151,7 +146,7 @@ def _scan(name: str, start: float, inclusive: Callable[[Tensor, int], Tensor]) -
         b.require_rank(axis, 0, "the axis")
         along = one_axis(b, x, axis)
         x = x.reverse(along) if reverse else x
-        result = inclusive(_shifted(x, along, 1, start) if exclusive else x, along)
+        result = inclusive(shifted(x, 1, start, along) if exclusive else x, along)
         return result.reverse(along) if reverse else result
 
 
@@ -160,7 +155,7 @@ def _running_logsumexp(x: Tensor, axis: int) -> Tensor:
     b = x.builder
 
     def turn(span: Tensor, sums: Tensor) -> list[Tensor]:
-        earlier = _shifted(sums, axis, b.integer(span), -math.inf)
+        earlier = shifted(sums, b.integer(span), -math.inf, axis)
         high, low = sums.max(earlier), sums.min(earlier)
         joined = high + (low - high).exp().apply("log1p")
         return [span * 2, abs(high).eq(math.inf).select(high, joined)]

@@ -21,6 +21,7 @@ def test_linear_algebra():
             Case("MatrixTriangularSolve", A, B[0]),
             Case("MatrixTriangularSolve", A[0], B, adjoint=True),
             Case("Cholesky", np.tril(A @ A.transpose(0, 2, 1) + np.eye(4))),
+            Case("Cholesky", np.complex64([[4 + 1j, 7], [1 - 2j, 5 - 1j]])),
         ]
     )
 

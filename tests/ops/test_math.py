@@ -78,6 +78,10 @@ CASTS = [
     *(Case("Cast", EDGES, DstT=dtype) for dtype in (i32, i64, bool, f64, np.float16)),
     *(Case("Cast", WHOLE, DstT=dtype) for dtype in (np.int8, np.uint64, bool, f32)),
     Case("Cast", MASK, DstT=f32),
+    Case("Cast", X + 1j * Y, DstT=np.float16, Truncate=True, tolerance=1e-12),
+    Case(
+        "Cast", (X + 1j * Y).astype(complex) / 3, DstT=np.complex64, Truncate=True, tolerance=1e-12
+    ),
     Case("Cast", X, DstT=np.float16, Truncate=True, tolerance=1e-9),
     Case("Bitcast", X, type=i32),
     Case("Bitcast", X, type=np.uint8),

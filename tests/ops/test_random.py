@@ -61,3 +61,18 @@ def test_each_node_continues_its_own_stream():
         for values in expected:
             for found, wanted in zip(session.run(fetches), values, strict=True):
                 np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_a_generator_moves_its_counter():
+    with tf.Graph().as_default() as theirs, tf.compat.v1.Session() as session:
+        generator = tf.random.Generator.from_state(np.int64([-700, 5, 9]), "philox")
+        draw, start = generator.normal([2]).name, generator.state.initializer.name
+        state = generator.state.read_value().name
+        session.run(start)
+        expected = [(session.run(draw), session.run(state)) for _ in range(3)]
+    with tn.Graph() as graph, tn.Session(graph) as session:
+        graph.import_graph_def(theirs.as_graph_def())
+        session.runner().add_target(start).run()
+        for values, counter in expected:
+            np.testing.assert_allclose(session.run(draw), values, atol=1e-5)
+            np.testing.assert_array_equal(session.run(state), counter)

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from ..compiler.dialects.assumptions import Assumptions
 from ..compiler.dialects.facts import Facts
+from ..compiler.dialects.lowering import Lowering
 from ..compiler.dialects.state import Stored
 from ..compiler.dialects.tensor import Tensor
 from ..compiler.ir import Block, Expr, Operation, Value, tensor
@@ -14,8 +15,7 @@ from ..protos.dtypes import DType
 from ..protos.errors import InvalidArgumentError, OpError
 from ..protos.values import PartialShape
 from .lower_control import Unreachable
-from .lower_tf import _MAX_ROUNDS, _Round
-from .specialisation import Specialisation
+from .lower_nodes import MAX_ROUNDS, NodeLowering
 
 MAX_FORMULA = 100  # characters in the text of a symbolic size
 
@@ -47,12 +47,11 @@ class ShapeInference:
     ) -> list[Value | None]:
         """The function's results. Every variable has the shape that `stored` gives."""
         facts = Facts()
-        given = Specialisation([()] * len(args), stored=stored)
-        for _ in range(_MAX_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             facts.begin_round()
-            attempt = _Attempt(func, given, facts)
-            attempt.b.assumptions, attempt.b.entry = self._assumptions, self._declared
-            results = attempt.infer(args)
+            b = Lowering(Block(), self._assumptions, facts, stored)
+            b.entry = self._declared
+            results = _Attempt(b).infer(func.body, args)
             if not facts.stale:
                 return results
         return [None] * len(func.body.terminator.operands)
@@ -66,11 +65,10 @@ def _assumed_shape(op: Operation) -> tuple[int, ...] | None:
     return (-1,) if op.name in ("tf.Reshape", "tf.Size") else None
 
 
-class _Attempt(_Round):
+class _Attempt(NodeLowering):
     """A round that goes on past an op whose rule fails, and leaves its results unknown."""
 
-    def infer(self, args: Sequence[Value | None]) -> list[Value | None]:
-        source = self._func.body
+    def infer(self, source: Block, args: Sequence[Value | None]) -> list[Value | None]:
         self._unknown = {arg for arg, x in zip(source.args, args, strict=True) if x is None}
         for arg, x in zip(source.args, args, strict=True):
             if x is not None:
@@ -112,7 +110,7 @@ class _Attempt(_Round):
         return super().lower_node(op)
 
     @contextmanager
-    def _deferring_errors(self) -> Iterator[None]:
+    def deferring_errors(self) -> Iterator[None]:
         """A region that must fail yields nothing. One that we cannot follow may yield anything."""
         try:
             yield
@@ -120,9 +118,6 @@ class _Attempt(_Round):
             pass
         except OpError:
             self._in_doubt = True
-
-    def _arguments_behind(self, value: Value) -> set[int]:
-        return set()  # there are no feeds to ask for
 
     def _result(self, value: Value) -> Value | None:
         if value not in self._unknown and (x := self.values[value]) is not None:

@@ -73,7 +73,7 @@ class ControlLowering(ABC):
             raise type(error)(f"{culprit}: {error.message}", node) from None
 
     @contextmanager
-    def _deferring_errors(self) -> Iterator[None]:
+    def deferring_errors(self) -> Iterator[None]:
         """In a loop or a branch, a failed rule only fails a run that reaches it."""
         try:
             yield
@@ -138,7 +138,7 @@ class ControlLowering(ABC):
     def _branch(self, region: Block, before: dict[str, Status]) -> _Branch:
         branch = _Branch(Block(), None, dict(before))
         self.b.variables.statuses = branch.statuses
-        with self.b.inside(branch.block), self._deferring_errors():
+        with self.b.inside(branch.block), self.deferring_errors():
             self.lower_ops(region.first, region.last)
             branch.results = [self.values[value] for value in region.terminator.operands]
         branch.statuses = self.b.variables.statuses
@@ -181,7 +181,7 @@ class ControlLowering(ABC):
         b.variables.statuses = dict(before)
         self.values.update(zip(op.body.args, nexts, strict=True))
         with b.inside(block):
-            with self._deferring_errors():
+            with self.deferring_errors():
                 self.lower_ops(op.body.first, condition)
                 b.loc = op.loc
                 b.op("prim.condition", [self._predicate(condition)])

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 from ..compiler.dialects.assumptions import Assumptions, NeedsValue
 from ..compiler.dialects.facts import Facts
 from ..compiler.dialects.lowering import Lowering
@@ -12,14 +9,11 @@ from ..compiler.dialects.state import written_by
 from ..compiler.dialects.tensor import Tensor
 from ..compiler.ir import Block, Operation, Value, tensor
 from ..compiler.ir.definitions import is_pure
-from ..compiler.ops.registry import OPS, VARIANT_RULES, OpDef, group
-from ..protos import errors
 from ..protos.dtypes import DType
 from ..protos.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError
-from .lower_control import ControlLowering, Unreachable
+from .lower_control import Unreachable
+from .lower_nodes import MAX_ROUNDS, NodeLowering
 from .specialisation import NeedsFeeds, Specialisation
-
-_MAX_ROUNDS = 100  # facts only widen, and real graphs settle in two or three rounds
 
 
 def lower_tf(func: Operation, given: Specialisation) -> None:
@@ -30,7 +24,7 @@ def lower_tf(func: Operation, given: Specialisation) -> None:
     dtype, the shape that it must have (or "unset", or "any") and whether the function writes it.
     """
     facts = Facts()
-    for _ in range(_MAX_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         facts.begin_round()
         try:
             b = _Round(func, given, facts).run()
@@ -68,11 +62,9 @@ def _may_explain(op: Operation, error: OpError) -> bool:
     return op.loc == error.node or op.attrs["condition"] == 0
 
 
-def _is_only_reshaped(x: Value) -> bool:
-    return all(user.name == "tf.Reshape" and user.operands[1] is not x for user in x.users)
+class _Round(NodeLowering):
+    """One attempt at the whole function, with the facts that the earlier ones have found."""
 
-
-class _Round(ControlLowering):
     def __init__(self, func: Operation, given: Specialisation, facts: Facts) -> None:
         args = zip(func.body.args, given.shapes, strict=True)
         self._body = Block(tensor(arg.dtype, shape) for arg, shape in args)
@@ -112,45 +104,9 @@ class _Round(ControlLowering):
                 raise UnimplementedError(f"{x.dtype} tensors cannot be results")
         return x
 
-    def lower_node(self, op: Operation) -> Sequence[Tensor | None]:
-        if op.name == "tf.Undefined":
-            return [None] * len(op.results)
-        if op.name == "tf.Fail":
-            raise errors.BY_NAME[op.attrs["error"]](op.attrs["message"], op.loc)
-        definition = OPS.get(op.name.removeprefix("tf."))
-        if definition is None or definition.rule is None:
-            raise UnimplementedError("this op is not supported")
-        try:
-            return self._apply(definition, op)
-        except NeedsValue as need:
-            error = UnimplementedError(
-                f"node {op.loc!r}: {need.what} must be known when the graph is compiled", op.loc
-            )
-            if numbers := self._arguments_behind(need.value) - self._given.values.keys():
-                raise NeedsFeeds(numbers, error) from None
-            raise error from None
-
-    def _apply(self, definition: OpDef, op: Operation) -> list[Tensor]:
-        attrs = definition.complete(op.attrs)
-        if definition.name == "Sum" and _is_only_reshaped(op.result):
-            attrs["keep_dims"] = True  # so that its rank does not depend on the axes
-        xs = [self.operand(value) for value in op.operands]
-        if definition.name in ("Identity", "RefIdentity") and xs[0].type.site:
-            return xs  # the Identity of a reference variable shares its buffer
-        refs = [arg.is_ref for arg in definition.inputs for _ in arg.dtypes(attrs)]
-        xs = [x if ref else self.plain(x) for x, ref in zip(xs, refs, strict=True)]
-        xs = xs if definition.exact else [x.widened() for x in xs]
-        rule: Any = definition.rule
-        if xs and xs[0].dtype is DType.variant:
-            rule = VARIANT_RULES.get(definition.name, rule)
-        keywords = {name: attrs[name] for name in definition.keywords}
-        found = rule(self.b, *group(definition.inputs, attrs, xs), **keywords)
-        parts = [] if found is None else found if isinstance(found, tuple | list) else [found]
-        flat = [x for part in parts for x in (part if isinstance(part, list) else [part])]
-        return [
-            x if x.type.site else self.b.with_short_sizes(x.cast(result.dtype))
-            for x, result in zip(flat, op.results, strict=True)
-        ]
+    def missing_value(self, need: NeedsValue, error: OpError) -> Exception:
+        numbers = self._arguments_behind(need.value) - self._given.values.keys()
+        return NeedsFeeds(numbers, error) if numbers else error
 
     def _arguments_behind(self, value: Value) -> set[int]:
         """The arguments that `value` is computed from; none if it depends on anything else."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..compiler.codegen.targets import Target
 from ..compiler.frontend.nodes import TensorName
-from ..compiler.ir.manager import Hook, Verify, run_passes
+from ..compiler.ir.manager import Hook, Verify, reporting_exhaustion, run_passes
 from ..passes.specialisation import Specialisation
 from ..protos.dtypes import Array, DType
 from .graph import Graph
@@ -29,6 +29,7 @@ class Request:
     timed: bool = False  # whether the code should time its steps
 
 
+@reporting_exhaustion()
 def compile_request(
     graph: Graph,
     request: Request,

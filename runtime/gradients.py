@@ -11,6 +11,7 @@ from ..compiler.frontend.nodes import NodeTable, TensorName
 from ..compiler.frontend.ordering import reachable
 from ..compiler.frontend.origins import Origins
 from ..compiler.frontend.scopes import Draft, GraphScope
+from ..compiler.ir.manager import reporting_exhaustion
 from ..compiler.ops.symbolic import Emitter
 from ..passes.gradients import differentiate, expand_gradients
 from ..protos.dtypes import DType
@@ -87,6 +88,7 @@ def _check(
             raise InvalidArgumentError(f"no y depends on '{x}'; leave it out of xs", x.node)
 
 
+@reporting_exhaustion()
 def _draft_gradients(
     draft: Draft, ys: list[TensorName], xs: list[TensorName], dys: list[TensorName]
 ) -> list[TensorName]:

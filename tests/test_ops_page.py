@@ -8,5 +8,5 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 def test_the_page_of_ops_is_current():
     page = runpy.run_path(str(DOCS / "make_ops.py"))["page"]()
-    assert "| `Mul` | T, T → T | yes |" in page
+    assert "| `Mul` | T, T → T | T: number | yes |" in page
     assert (DOCS / "ops.md").read_text(encoding="utf-8") == page, "run python docs/make_ops.py"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -86,9 +87,10 @@ def fold(
     if type.dtype is not DType.string and any(array.dtype.kind == "O" for array in arrays):
         found = _fold_symbolic(name, arrays, attrs, type, operands[0].dtype)
         return found if found is None or all(_is_tame(x, type.dtype) for x in found.flat) else None
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), suppress(MemoryError):  # NumPy may spell a broadcast out
         result = np.asarray(PRIMITIVES[name].evaluate(*arrays, **attrs))
         return result.astype(type.dtype.numpy, copy=False)
+    return None
 
 
 def _is_tame(dim: Dim, dtype: DType) -> bool:

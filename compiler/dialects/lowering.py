@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 from ...protos.dtypes import DType
 from ...protos.errors import OpError
 from ...protos.values import PartialShape
-from ..ir import Block, Dim, dims
+from ..ir import Block, Dim, Shape, dims
 from .assumptions import Assumptions
-from .builder import Builder
+from .builder import MAX_ELEMENTS, Builder, shape_text
 from .facts import Facts, Summary
 from .folding import MAX_EXPRESSION
 from .state import Stored, Variables
 from .tensor import Tensor
 
 STREAM_SHAPE = PartialShape((3,))
+
+
+def _is_within(x: Tensor, other: Tensor) -> bool:
+    """Whether `x` plainly keeps the limit on elements if `other` does."""
+    return not Counter(x.shape) - Counter(other.shape + (1,) * x.rank) or x.size == other.size
 
 
 class Lowering(Builder):
@@ -41,6 +48,24 @@ class Lowering(Builder):
                 yield
         finally:
             self.memos.pop()
+
+    def prim(self, name: str, *operands: Tensor, **attrs: Any) -> Tensor:
+        made = super().prim(name, *operands, **attrs)
+        if not dims.is_static(made.shape) and not any(_is_within(made, x) for x in operands):
+            self._limit_elements(made.shape)
+        return made
+
+    def _limit_elements(self, shape: Shape) -> None:
+        """Sizes from data may have a product that overflows, so this check divides instead."""
+        unknown = [size for size in shape if not isinstance(size, int)]
+        known = dims.product(size for size in shape if isinstance(size, int) and size)
+        key = "limited", known, *sorted(map(str, unknown))
+        if all(self.assumptions.hint(size) is not None for size in unknown) or self.recall(key):
+            return
+        self.memos[-1][key] = True
+        if known != 1 or len(unknown) > 1:
+            fits = dims.le(unknown[0], reduce(dims.div, unknown[1:], MAX_ELEMENTS // known))
+            self.require(fits, f"a tensor cannot have the shape {shape_text(shape)}", *shape)
 
     def recall(self, key: Hashable) -> Any:
         """The memo of this block or of one around it, or None."""

@@ -8,6 +8,7 @@ from ...protos.dtypes import DType
 from ...protos.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from ..dialects import tf  # noqa: F401  (defines the ops that we build)
 from ..ir import Block, Operation, Value, tensor
+from ..ir.manager import reporting_exhaustion
 from ..ops import OPS
 from . import calls, regions
 from .attributes import rule_attrs
@@ -15,6 +16,7 @@ from .frames import Frame
 from .library import Function, Library
 from .liveness import Liveness
 from .loops import fold_loops
+from .nesting import check_nesting
 from .node import PLACEHOLDERS, Node, TensorName, blaming
 from .nodes import NodeTable
 from .origins import Home, Origins
@@ -152,12 +154,9 @@ class _Importer:
         fetches: Iterable[TensorName],
         targets: Iterable[str],
     ) -> None:
-        try:
+        with reporting_exhaustion():
             results = self.write(self._table.nodes, given, fetches, targets, self._top, str)
-        except RecursionError:
-            raise ResourceExhaustedError(
-                "the graph's branches, loops or calls are nested too deeply; flatten them"
-            ) from None
+        check_nesting(self._top)
         self._top.append(Operation("tfn.return", results))
 
     def write(

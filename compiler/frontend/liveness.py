@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ...protos.errors import UnimplementedError
+from .nesting import check_depth
 from .node import blaming
 from .steps import PASSING, Port, Step
 
@@ -96,6 +97,7 @@ class Liveness:
             guard = self._unite([*map(self.of, step.inputs), *controls])
         if guard is None:
             return
+        check_depth(len(guard), step.loc)
         self.guards[step] = guard
         if step.kind in ("Switch", "_SwitchN"):
             for output in step.used:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ...protos.errors import InternalError
+from ...protos.errors import InternalError, ResourceExhaustedError
 from .core import Operation
 from .printer import to_text
 from .verifier import verify
@@ -63,6 +64,22 @@ class Timer(Hook):
         self.stages.append((stage, time.perf_counter() - self._start))
 
 
+@contextmanager
+def reporting_exhaustion() -> Iterator[None]:
+    """Turns the end of Python's stack or memory into an OpError. It also works as a decorator."""
+    try:
+        yield
+    except RecursionError:
+        raise ResourceExhaustedError(
+            "the graph's branches, loops or calls are nested too deeply; flatten them"
+        ) from None
+    except MemoryError:
+        raise ResourceExhaustedError(
+            "out of memory while compiling; make large constants variables, or feed them"
+        ) from None
+
+
+@reporting_exhaustion()
 def run_passes(func: Operation, passes: Iterable[Pass], hooks: Sequence[Hook] = ()) -> None:
     for each in passes:
         for hook in reversed(hooks):

@@ -23,14 +23,14 @@ def _channel_axis(b: Builder, x: Tensor, data_format: str) -> int:
     return 1 if Layout.parse(data_format, x.rank).channels_first else x.rank - 1
 
 
-@op("BiasAdd", "value: T, bias: T -> output: T")
+@op("BiasAdd", "value: T, bias: T -> output: T", T="number")
 def bias_add(b: Builder, x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
     axis = _channel_axis(b, x, data_format)
     bias = b.with_shape(bias, [x.shape[axis]], "the bias")
     return x + bias.view(x.shape, [dims.index(axis)])
 
 
-@op("BiasAddV1", "value: T, bias: T -> output: T")
+@op("BiasAddV1", "value: T, bias: T -> output: T", T="number")
 def bias_add_v1(b: Builder, x: Tensor, bias: Tensor) -> Tensor:
     return bias_add(b, x, bias)
 
@@ -38,7 +38,7 @@ def bias_add_v1(b: Builder, x: Tensor, bias: Tensor) -> Tensor:
 gradient("BiasAdd BiasAddV1")(lambda d, x, bias: (d.dy, d.BiasAddGrad(d.dy, **d.attrs)))
 
 
-@op("BiasAddGrad", "out_backprop: T -> output: T")
+@op("BiasAddGrad", "out_backprop: T -> output: T", T="number")
 def bias_add_grad(b: Builder, grad: Tensor, *, data_format: str = "NHWC") -> Tensor:
     channels = _channel_axis(b, grad, data_format)
     return grad.sum(axis for axis in range(grad.rank) if axis != channels)
@@ -52,34 +52,34 @@ def bias_add_grad_gradient(d: Backward, grad: Sym, *, data_format: str) -> Gradi
     return d.BroadcastTo(d.dy.reshape(column), grad.shape)
 
 
-@op("Relu", ACTIVATION)
+@op("Relu", ACTIVATION, T="real")
 def relu(b: Builder, x: Tensor) -> Tensor:
     return x.max(0)
 
 
-@op("ReluGrad", FROM_FEATURES)
+@op("ReluGrad", FROM_FEATURES, T="real")
 def relu_grad(b: Builder, grad: Tensor, x: Tensor) -> Tensor:
     grad, x = b.same_shape(grad, x)
     return grad * (x > 0).cast(grad.dtype)
 
 
-@op("Relu6", ACTIVATION)
+@op("Relu6", ACTIVATION, T="real")
 def relu6(b: Builder, x: Tensor) -> Tensor:
     return x.max(0).min(6)
 
 
-@op("Relu6Grad", FROM_FEATURES)
+@op("Relu6Grad", FROM_FEATURES, T="real")
 def relu6_grad(b: Builder, grad: Tensor, x: Tensor) -> Tensor:
     grad, x = b.same_shape(grad, x)
     return grad * ((x > 0) & (x < 6)).cast(grad.dtype)
 
 
-@op("LeakyRelu", f"{ACTIVATION}; T=float32")
+@op("LeakyRelu", f"{ACTIVATION}; T=float32", T="float")
 def leaky_relu(b: Builder, x: Tensor, *, alpha: float = 0.2) -> Tensor:
     return (x > 0).select(x, x * alpha)
 
 
-@op("LeakyReluGrad", f"{FROM_FEATURES}; T=float32")
+@op("LeakyReluGrad", f"{FROM_FEATURES}; T=float32", T="float")
 def leaky_relu_grad(b: Builder, grad: Tensor, x: Tensor, *, alpha: float = 0.2) -> Tensor:
     grad, x = b.same_shape(grad, x)
     return (x > 0).select(grad, grad * alpha)
@@ -95,23 +95,23 @@ def rectifier_grad_gradient(d: Backward, grad: Sym, x: Sym) -> Gradients:
     return d.first(d.type, d.dy, x, **d.attrs), d.ZerosLike(d.dy)
 
 
-@op("Elu", ACTIVATION)
+@op("Elu", ACTIVATION, T="float")
 def elu(b: Builder, x: Tensor) -> Tensor:
     return (x < 0).select(x.apply("expm1"), x)
 
 
-@op("EluGrad", FROM_OUTPUTS)
+@op("EluGrad", FROM_OUTPUTS, T="float")
 def elu_grad(b: Builder, grad: Tensor, y: Tensor) -> Tensor:
     grad, y = b.same_shape(grad, y)
     return (y < 0).select((y + 1) * grad, grad)
 
 
-@op("Selu", ACTIVATION)
+@op("Selu", ACTIVATION, T="float")
 def selu(b: Builder, x: Tensor) -> Tensor:
     return (x < 0).select(x.apply("expm1") * SELU_LIMIT, x * SELU_SCALE)
 
 
-@op("SeluGrad", FROM_OUTPUTS)
+@op("SeluGrad", FROM_OUTPUTS, T="float")
 def selu_grad(b: Builder, grad: Tensor, y: Tensor) -> Tensor:
     grad, y = b.same_shape(grad, y)
     return grad * (y >= 0).select(SELU_SCALE, y + SELU_LIMIT)
@@ -126,12 +126,12 @@ def exponential_grad_gradient(d: Backward, grad: Sym, y: Sym) -> Gradients:
     return d.first(d.type, d.dy, y), (y < 0).select(d.dy * grad, 0)
 
 
-@op("Softplus", ACTIVATION)
+@op("Softplus", ACTIVATION, T="float")
 def softplus(b: Builder, x: Tensor) -> Tensor:
     return x.max(0) + (-abs(x)).exp().apply("log1p")
 
 
-@op("SoftplusGrad", FROM_FEATURES)
+@op("SoftplusGrad", FROM_FEATURES, T="float")
 def softplus_grad(b: Builder, grad: Tensor, x: Tensor) -> Tensor:
     grad, x = b.same_shape(grad, x)
     return grad * x.apply("sigmoid")
@@ -145,12 +145,12 @@ def softplus_grad_gradient(d: Backward, grad: Sym, x: Sym) -> Gradients:
     return d.SoftplusGrad(d.dy, x), d.dy * grad * (d.Sigmoid(x) * d.Sigmoid(-x))
 
 
-@op("Softsign", ACTIVATION)
+@op("Softsign", ACTIVATION, T="float")
 def softsign(b: Builder, x: Tensor) -> Tensor:
     return x / (abs(x) + 1)
 
 
-@op("SoftsignGrad", FROM_FEATURES)
+@op("SoftsignGrad", FROM_FEATURES, T="float")
 def softsign_grad(b: Builder, grad: Tensor, x: Tensor) -> Tensor:
     grad, x = b.same_shape(grad, x)
     divisor = abs(x) + 1
@@ -173,7 +173,7 @@ def _exponentials(b: Builder, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return shifted, powers, powers.sum([-1], keep=True)
 
 
-@op("Softmax", "logits: T -> softmax: T")
+@op("Softmax", "logits: T -> softmax: T", T="float")
 def softmax(b: Builder, logits: Tensor) -> Tensor:
     _, powers, total = _exponentials(b, logits)
     return powers * (1 / total)
@@ -186,7 +186,7 @@ def _through_softmax(y: Sym, dy: Sym) -> Sym:
 gradient("Softmax")(lambda d, logits: _through_softmax(d.y, d.dy))
 
 
-@op("LogSoftmax", "logits: T -> logsoftmax: T")
+@op("LogSoftmax", "logits: T -> logsoftmax: T", T="float")
 def log_softmax(b: Builder, logits: Tensor) -> Tensor:
     shifted, _, total = _exponentials(b, logits)
     return shifted - total.log()
@@ -195,7 +195,7 @@ def log_softmax(b: Builder, logits: Tensor) -> Tensor:
 gradient("LogSoftmax")(lambda d, logits: d.dy - d.dy.sum(-1, keep=True) * d.Exp(d.y))
 
 
-@op("SoftmaxCrossEntropyWithLogits", "features: T, labels: T -> loss: T, backprop: T")
+@op("SoftmaxCrossEntropyWithLogits", "features: T, labels: T -> loss: T, backprop: T", T="float")
 def cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     logits = logits.broadcast_to(b.broadcast_shape(logits.shape, labels.shape))
     b.require_rank(logits, 2, "the logits")
@@ -218,6 +218,7 @@ def _through_loss(d: Backward, logits: Sym, labels: Sym | None = None) -> Sym:
 @op(
     "SparseSoftmaxCrossEntropyWithLogits",
     "features: T, labels: Tlabels -> loss: T, backprop: T; Tlabels=int64",
+    T="float",
 )
 def sparse_cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     b.require_rank(logits, 2, "the logits")
@@ -231,7 +232,7 @@ def sparse_cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> tuple[Te
     return loss, powers * (1 / total) - chosen.cast(logits.dtype)
 
 
-@op("L2Loss", "t: T -> output: T")
+@op("L2Loss", "t: T -> output: T", T="float")
 def l2_loss(b: Builder, x: Tensor) -> Tensor:
     return (x * x).sum() * 0.5
 

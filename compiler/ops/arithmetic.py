@@ -22,23 +22,29 @@ BINARY = "x: T, y: T -> z: T"
 BACKWARD = "y: T, dy: T -> z: T"
 
 
-def plain(names: str, signature: str, function: str) -> None:
+def plain(names: str, signature: str, function: str, **takes: str) -> None:
     """Register ops that are one elementwise primitive."""
-    op(names, signature)(lambda b, *xs: b.apply(function, *xs))
+    op(names, signature, stateful=False, exact=False, **takes)(
+        lambda b, *xs: b.apply(function, *xs)
+    )
 
 
-plain("Add AddV2", BINARY, "add")
-plain("Sub", BINARY, "sub")
-plain("Mul", BINARY, "mul")
-plain("Maximum", BINARY, "max")
-plain("Minimum", BINARY, "min")
-plain("Atan2", "y: T, x: T -> z: T", "atan2")
+plain("Add AddV2", BINARY, "add", T="number")
+plain("Sub", BINARY, "sub", T="number")
+plain("Mul", BINARY, "mul", T="number")
+plain("Maximum", BINARY, "max", T="real")
+plain("Minimum", BINARY, "min", T="real")
+plain("Atan2", "y: T, x: T -> z: T", "atan2", T="float")
+plain("Neg", UNARY, "neg", T="number")
+plain("Abs", UNARY, "abs", T="real")
+plain("Floor", UNARY, "floor", T="float")
+plain("Ceil", UNARY, "ceil", T="float")
 for _name in (
-    *("Neg", "Abs", "Floor", "Ceil", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Sigmoid"),
+    *("Sqrt", "Exp", "Expm1", "Log", "Log1p", "Sigmoid"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
     *("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
 ):
-    plain(_name, UNARY, _name.lower())
+    plain(_name, UNARY, _name.lower(), T="float complex")
 
 
 @gradient("Mul", broadcasts=True, analytic=True)
@@ -92,12 +98,12 @@ gradient("Atanh", analytic=True)(lambda d, x: d.dy / (1 - x * x))
 no_gradient("Floor Ceil")
 
 
-@op("AddN", "inputs: N*T -> sum: T")
+@op("AddN", "inputs: N*T -> sum: T", T="number")
 def add_n(b: Builder, xs: list[Tensor]) -> Tensor:
     return reduce(Tensor.__add__, b.same_shape(*xs))
 
 
-@op("AccumulateNV2", "inputs: N*T -> sum: T")
+@op("AccumulateNV2", "inputs: N*T -> sum: T", T="number")
 def accumulate_n(b: Builder, xs: list[Tensor], *, shape: PartialShape) -> Tensor:
     return add_n(b, xs)
 
@@ -105,7 +111,7 @@ def accumulate_n(b: Builder, xs: list[Tensor], *, shape: PartialShape) -> Tensor
 gradient("AddN AccumulateNV2")(lambda d, xs: [[d.dy] * len(xs)])
 
 
-@op("Square", UNARY)
+@op("Square", UNARY, T="number")
 def square(b: Builder, x: Tensor) -> Tensor:
     return x * x
 
@@ -113,7 +119,7 @@ def square(b: Builder, x: Tensor) -> Tensor:
 gradient("Square", analytic=True)(lambda d, x: d.dy * (x * 2))
 
 
-@op("SquaredDifference", BINARY)
+@op("SquaredDifference", BINARY, T="number")
 def squared_difference(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     difference = x - y
     return difference * difference.conj()
@@ -125,7 +131,7 @@ def squared_difference_gradient(d: Backward, x: Sym, y: Sym) -> Gradients:
     return dx, -dx
 
 
-@op("Reciprocal Inv", UNARY)
+@op("Reciprocal Inv", UNARY, T="number")
 def reciprocal(b: Builder, x: Tensor) -> Tensor:
     return 1 / x
 
@@ -133,7 +139,7 @@ def reciprocal(b: Builder, x: Tensor) -> Tensor:
 gradient("Reciprocal Inv")(lambda d, x: d.ReciprocalGrad(d.y, d.dy))
 
 
-@op("Rsqrt", UNARY)
+@op("Rsqrt", UNARY, T="float complex")
 def rsqrt(b: Builder, x: Tensor) -> Tensor:
     return 1 / x.sqrt()
 
@@ -141,12 +147,12 @@ def rsqrt(b: Builder, x: Tensor) -> Tensor:
 gradient("Rsqrt")(lambda d, x: d.RsqrtGrad(d.y, d.dy))
 
 
-@op("Round Rint", UNARY)
+@op("Round Rint", UNARY, T="number")
 def round_to_even(b: Builder, x: Tensor) -> Tensor:
     return x.apply("round") if x.dtype.kind == "f" else x
 
 
-@op("Sign", UNARY)
+@op("Sign", UNARY, T="number")
 def sign(b: Builder, x: Tensor) -> Tensor:
     if x.dtype.kind == "c":
         return div_no_nan(b, x, abs(x).cast(x.dtype))
@@ -158,7 +164,7 @@ no_gradient("Round Rint")
 gradient("Sign")(lambda d, x: d.ZerosLike(x))
 
 
-@op("ClipByValue", "t: T, clip_value_min: T, clip_value_max: T -> output: T")
+@op("ClipByValue", "t: T, clip_value_min: T, clip_value_max: T -> output: T", T="real")
 def clip_by_value(b: Builder, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     low, high = (b.with_shape(y, x.shape, "a bound") if y.rank else y for y in (low, high))
     return x.min(high).max(low)
@@ -170,7 +176,7 @@ def clip_by_value_gradient(d: Backward, x: Sym, low: Sym, high: Sym) -> Gradient
     return (below | above).select(0, d.dy), below.select(d.dy, 0), above.select(d.dy, 0)
 
 
-@op("Cross", "a: T, b: T -> product: T")
+@op("Cross", "a: T, b: T -> product: T", T="real")
 def cross(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     x, y = b.same_shape(x, y)
     require_axes(b, x, 1)
@@ -217,7 +223,7 @@ def _rounded_up(remainder: Tensor, y: Tensor) -> Tensor:
     return remainder.ne(0) & (remainder < 0).ne(y < 0)
 
 
-@op("Div RealDiv", BINARY)
+@op("Div RealDiv", BINARY, T="number")
 def divide(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     _require_divisor(b, x, y)
     return x / y
@@ -228,7 +234,7 @@ def divide_gradient(d: Backward, x: Sym, y: Sym) -> Gradients:
     return d.dy / y, d.dy * (-x / y / y)
 
 
-@op("TruncateDiv", BINARY)
+@op("TruncateDiv", BINARY, T="number")
 def truncate_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     quotient = divide(b, x, y)
     if x.dtype.kind != "f":
@@ -236,13 +242,13 @@ def truncate_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return (quotient < 0).select(quotient.apply("ceil"), quotient.apply("floor"))
 
 
-@op("Mod TruncateMod", BINARY)
+@op("Mod TruncateMod", BINARY, T="real")
 def truncate_mod(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     _require_divisor(b, x, y)
     return x.apply("rem", y)
 
 
-@op("FloorDiv", BINARY)
+@op("FloorDiv", BINARY, T="real")
 def floor_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind == "f":
         return (x / y).apply("floor")
@@ -252,7 +258,7 @@ def floor_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return x / y - _rounded_up(x.apply("rem", y), y).cast(x.dtype)
 
 
-@op("FloorMod", BINARY)
+@op("FloorMod", BINARY, T="real")
 def floor_mod(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     _require_divisor(b, x, y)
     if (sizes := _on_sizes(b, x, y, lambda top, bottom: top % bottom)) is not None:
@@ -270,7 +276,7 @@ def remainder_gradient(d: Backward, x: Sym, y: Sym) -> Gradients:
 no_gradient("FloorDiv TruncateDiv")
 
 
-@op("Pow", BINARY)
+@op("Pow", BINARY, T="number")
 def power(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind == "i":
         _require_for_integers(b, x, y >= 0, "an integer cannot be raised to a negative power")
@@ -287,7 +293,7 @@ def power_gradient(d: Backward, x: Sym, y: Sym) -> Gradients:
 # Products that are zero even against infinity and NaN
 
 
-@op("DivNoNan", BINARY)
+@op("DivNoNan", BINARY, T="float complex")
 def div_no_nan(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return y.eq(0).select(0, x / y)
 
@@ -297,7 +303,7 @@ def div_no_nan_gradient(d: Backward, x: Sym, y: Sym) -> Gradients:
     return d.DivNoNan(d.dy, y), d.dy * d.DivNoNan(d.DivNoNan(-x, y), y)
 
 
-@op("MulNoNan", BINARY)
+@op("MulNoNan", BINARY, T="float complex")
 def mul_no_nan(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return y.eq(0).select(0, x * y)
 
@@ -307,7 +313,7 @@ def mul_no_nan_gradient(d: Backward, x: Sym, y: Sym) -> Gradients:
     return d.MulNoNan(d.dy, y), d.MulNoNan(x, d.dy)
 
 
-@op("Xdivy", BINARY)
+@op("Xdivy", BINARY, T="float complex")
 def xdivy(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return x.eq(0).select(0, x / y)
 
@@ -317,12 +323,12 @@ def xdivy_gradient(d: Backward, x: Sym, y: Sym) -> Gradients:
     return d.dy * d.Xdivy(x.ne(0).cast(x.dtype), y), d.dy * d.Xdivy(-x, y * y)
 
 
-@op("Xlogy", BINARY)
+@op("Xlogy", BINARY, T="float complex")
 def xlogy(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return x.eq(0).select(0, x * y.log())
 
 
-@op("Xlog1py", BINARY)
+@op("Xlog1py", BINARY, T="float complex")
 def xlog1py(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return x.eq(0).select(0, x * y.apply("log1p"))
 
@@ -336,7 +342,7 @@ def xlogy_gradient(d: Backward, x: Sym, y: Sym) -> Gradients:
 # Derivatives in terms of the function's result
 
 
-@op("TanhGrad", BACKWARD)
+@op("TanhGrad", BACKWARD, T="float complex")
 def tanh_grad(b: Builder, y: Tensor, dy: Tensor) -> Tensor:
     y, dy = b.same_shape(y, dy)
     return dy * (1 - y * y)
@@ -347,7 +353,7 @@ def tanh_grad_gradient(d: Backward, y: Sym, dy: Sym) -> Gradients:
     return d.dy * -2 * dy * y, d.TanhGrad(y, d.dy)
 
 
-@op("SigmoidGrad", BACKWARD)
+@op("SigmoidGrad", BACKWARD, T="float complex")
 def sigmoid_grad(b: Builder, y: Tensor, dy: Tensor) -> Tensor:
     y, dy = b.same_shape(y, dy)
     return dy * y * (1 - y)
@@ -358,7 +364,7 @@ def sigmoid_grad_gradient(d: Backward, y: Sym, dy: Sym) -> Gradients:
     return d.dy * dy * (1 - 2 * y), d.SigmoidGrad(y, d.dy)
 
 
-@op("SqrtGrad", BACKWARD)
+@op("SqrtGrad", BACKWARD, T="float complex")
 def sqrt_grad(b: Builder, y: Tensor, dy: Tensor) -> Tensor:
     y, dy = b.same_shape(y.conj(), dy)
     return 0.5 * dy / y
@@ -369,7 +375,7 @@ def sqrt_grad_gradient(d: Backward, y: Sym, dy: Sym) -> Gradients:
     return -d.y * (d.dy / y).conj(), d.SqrtGrad(y.conj(), d.dy)
 
 
-@op("RsqrtGrad", BACKWARD)
+@op("RsqrtGrad", BACKWARD, T="float complex")
 def rsqrt_grad(b: Builder, y: Tensor, dy: Tensor) -> Tensor:
     y, dy = b.same_shape(y.conj(), dy)
     return -0.5 * (dy * y) * (y * y)
@@ -380,7 +386,7 @@ def rsqrt_grad_gradient(d: Backward, y: Sym, dy: Sym) -> Gradients:
     return -1.5 * d.dy * dy * (y * y), d.RsqrtGrad(y, d.dy)
 
 
-@op("ReciprocalGrad InvGrad", BACKWARD)
+@op("ReciprocalGrad InvGrad", BACKWARD, T="float complex")
 def reciprocal_grad(b: Builder, y: Tensor, dy: Tensor) -> Tensor:
     y, dy = b.same_shape(y.conj(), dy)
     return -dy * y * y

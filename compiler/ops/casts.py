@@ -19,7 +19,7 @@ def bits_of(x: Tensor) -> Tensor:
     return x.bitcast(DType[f"uint{8 * x.dtype.itemsize}"])
 
 
-@op("Cast", "x: SrcT -> y: DstT", exact=True)
+@op("Cast", "x: SrcT -> y: DstT", exact=True, SrcT="bool number", DstT="bool number")
 def cast(b: Builder, x: Tensor, *, DstT: DType, Truncate: bool = False) -> Tensor:
     if x.dtype is not DstT and "O" in (x.dtype.kind, DstT.kind):
         raise UnimplementedError(f"there is no cast from {x.dtype} to {DstT}")
@@ -38,7 +38,13 @@ def cast_gradient(d: Backward, x: Sym) -> Gradients:
     return d.dy.cast(x.dtype) if x.dtype.kind in "fc" and d.y.dtype.kind in "fc" else None
 
 
-@op("Bitcast", "input: T -> output: type", exact=True)
+@op(
+    "Bitcast",
+    "input: T -> output: type",
+    exact=True,
+    T="bool number quantized",
+    type="bool number quantized",
+)
 def bitcast(b: Builder, x: Tensor, *, type: DType) -> Tensor:
     """A wider element is a last axis of narrower ones, the least significant first."""
     old, new = x.dtype.itemsize, type.itemsize

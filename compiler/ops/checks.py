@@ -41,7 +41,7 @@ def assert_true(b: Builder, condition: Tensor, data: list[Tensor], *, summarize:
 no_gradient("Assert")
 
 
-@op("CheckNumerics CheckNumericsV2", "tensor: T -> output: T", stateful=True, exact=True)
+@op("CheckNumerics CheckNumericsV2", "tensor: T -> output: T", stateful=True, exact=True, T="float")
 def check_numerics(b: Builder, x: Tensor, *, message: str) -> Tensor:
     b.require(is_finite(b, x), f"{_literal(message)}: the tensor holds NaN or infinity")
     return x

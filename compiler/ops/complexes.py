@@ -12,16 +12,20 @@ from .registry import op
 PART = "input: T -> output: Tout; T=complex64, Tout=float32"
 
 
-@op("Complex", "real: T, imag: T -> out: Tout; T=float32, Tout=complex64")
+@op(
+    "Complex", "real: T, imag: T -> out: Tout; T=float32, Tout=complex64", T="float", Tout="complex"
+)
 def make_complex(b: Builder, re: Tensor, im: Tensor) -> Tensor:
     return Pair(re, im).joined()
 
 
-op("Real", PART)(lambda b, x: Pair.of(x).re)
-op("Imag", PART)(lambda b, x: Pair.of(x).im)
-op("Angle", PART)(lambda b, x: Pair.of(x).angle())
-op("ComplexAbs", "x: T -> y: Tout; T=complex64, Tout=float32")(lambda b, x: abs(x))
-op("Conj", "input: T -> output: T; T=complex64", exact=True)(lambda b, x: x.conj())
+op("Real", PART, T="complex", Tout="float")(lambda b, x: Pair.of(x).re)
+op("Imag", PART, T="complex", Tout="float")(lambda b, x: Pair.of(x).im)
+op("Angle", PART, T="complex", Tout="float")(lambda b, x: Pair.of(x).angle())
+op("ComplexAbs", "x: T -> y: Tout; T=complex64, Tout=float32", T="complex", Tout="float")(
+    lambda b, x: abs(x)
+)
+op("Conj", "input: T -> output: T; T=complex64", exact=True, T="number")(lambda b, x: x.conj())
 
 
 @op("ConjugateTranspose", "x: T, perm: Tperm -> y: T; Tperm=int32", exact=True)

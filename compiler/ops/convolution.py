@@ -10,10 +10,12 @@ from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
 from ..ir import Dim, Shape, dims
 from .gradients import Backward, Gradients, Sym, gradient
-from .registry import op
+from .registry import Ints, Rule, op
 from .windows import Layout, Padding, Phases, Windows
 
-Ints = tuple[int, ...]
+FORWARD = "input: T, filter: T -> output: T"
+TO_INPUT = "input_sizes: int32, filter: T, out_backprop: T -> output: T"
+TO_FILTER = "input: T, filter_sizes: int32, out_backprop: T -> output: T"
 
 
 @dataclass(frozen=True)
@@ -154,171 +156,71 @@ def _contract(left: Tensor, right: Tensor, depth: int) -> Tensor:
     return found.view((1, *found.shape), dims.indices(found.rank + 1)[1:])
 
 
-@op("Conv2D", "input: T, filter: T -> output: T")
-def conv2d(
-    b: Builder,
-    x: Tensor,
-    kernel: Tensor,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
-) -> Tensor:
-    layout = Layout.parse(data_format, 4)
-    conv = Convolution.of(b, layout, strides, dilations, padding, explicit_paddings)
-    return conv.forward(x, kernel)
+def _to_input(conv: Convolution, sizes: Tensor, kernel: Tensor, grad: Tensor) -> Tensor:
+    return conv.input_gradient(conv.layout.shape(sizes, "input_sizes"), kernel, grad)
 
 
-@op("Conv2DBackpropInput", "input_sizes: int32, filter: T, out_backprop: T -> output: T")
-def conv2d_backprop_input(
-    b: Builder,
-    sizes: Tensor,
-    kernel: Tensor,
-    grad: Tensor,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
-) -> Tensor:
-    layout = Layout.parse(data_format, 4)
-    conv = Convolution.of(b, layout, strides, dilations, padding, explicit_paddings)
-    if sizes.shape == (2,) and grad.rank == kernel.rank == 4:  # just the height and the width
-        return conv.input_gradient((grad.shape[0], *b.sizes(sizes), kernel.shape[2]), kernel, grad)
-    return conv.input_gradient(layout.shape(sizes, "input_sizes"), kernel, grad)
+def _to_input_2d(conv: Convolution, sizes: Tensor, kernel: Tensor, grad: Tensor) -> Tensor:
+    """`sizes` may be just the height and the width."""
+    if sizes.shape == (2,) and grad.rank == kernel.rank == 4:
+        shape = (grad.shape[0], *conv.b.sizes(sizes), kernel.shape[2])
+        return conv.input_gradient(shape, kernel, grad)
+    return _to_input(conv, sizes, kernel, grad)
 
 
-@op("Conv2DBackpropFilter", "input: T, filter_sizes: int32, out_backprop: T -> output: T")
-def conv2d_backprop_filter(
-    b: Builder,
-    x: Tensor,
-    sizes: Tensor,
-    grad: Tensor,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
-) -> Tensor:
-    layout = Layout.parse(data_format, 4)
-    conv = Convolution.of(b, layout, strides, dilations, padding, explicit_paddings)
-    return conv.filter_gradient(x, Layout(layout.rank).shape(sizes, "filter_sizes"), grad)
+def _to_filter(conv: Convolution, x: Tensor, sizes: Tensor, grad: Tensor) -> Tensor:
+    return conv.filter_gradient(x, Layout(conv.layout.rank).shape(sizes, "filter_sizes"), grad)
 
 
-@op("Conv3D", "input: T, filter: T -> output: T")
-def conv3d(
-    b: Builder,
-    x: Tensor,
-    kernel: Tensor,
-    *,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-    dilations: Ints = (1, 1, 1, 1, 1),
-) -> Tensor:
-    layout = Layout.parse(data_format, 5)
-    conv = Convolution.of(b, layout, strides, dilations, padding)
-    return conv.forward(x, kernel)
+def _in_2d(compute: Rule, kind: type[Convolution] = Convolution) -> Rule:
+    """The rule that gives `compute` the op's attributes as a `kind`, and then its operands."""
+
+    def rule(
+        b: Builder,
+        *operands: Tensor,
+        strides: Ints,
+        padding: str,
+        explicit_paddings: Ints = (),
+        data_format: str = "NHWC",
+        dilations: Ints = (1, 1, 1, 1),
+    ) -> Tensor:
+        layout = Layout.parse(data_format, 4)
+        conv = kind.of(b, layout, strides, dilations, padding, explicit_paddings)
+        return compute(conv, *operands)
+
+    return rule
 
 
-@op(
+def _in_3d(compute: Rule) -> Rule:
+    def rule(
+        b: Builder,
+        *operands: Tensor,
+        strides: Ints,
+        padding: str,
+        data_format: str = "NDHWC",
+        dilations: Ints = (1, 1, 1, 1, 1),
+    ) -> Tensor:
+        conv = Convolution.of(b, Layout.parse(data_format, 5), strides, dilations, padding)
+        return compute(conv, *operands)
+
+    return rule
+
+
+conv2d = op("Conv2D", FORWARD, T="real")(_in_2d(Convolution.forward))
+op("Conv2DBackpropInput", TO_INPUT, T="real")(_in_2d(_to_input_2d))
+op("Conv2DBackpropFilter", TO_FILTER, T="float")(_in_2d(_to_filter))
+
+op("DepthwiseConv2dNative", FORWARD, T="float")(_in_2d(Convolution.forward, Depthwise))
+op("DepthwiseConv2dNativeBackpropInput", TO_INPUT, T="float")(_in_2d(_to_input, Depthwise))
+op("DepthwiseConv2dNativeBackpropFilter", TO_FILTER, T="float")(_in_2d(_to_filter, Depthwise))
+
+op("Conv3D", FORWARD, T="float")(_in_3d(Convolution.forward))
+conv3d_backprop_input = op(
     "Conv3DBackpropInputV2",
     "input_sizes: Tshape, filter: T, out_backprop: T -> output: T; Tshape=int32",
-)
-def conv3d_backprop_input(
-    b: Builder,
-    sizes: Tensor,
-    kernel: Tensor,
-    grad: Tensor,
-    *,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-    dilations: Ints = (1, 1, 1, 1, 1),
-) -> Tensor:
-    layout = Layout.parse(data_format, 5)
-    conv = Convolution.of(b, layout, strides, dilations, padding)
-    return conv.input_gradient(layout.shape(sizes, "input_sizes"), kernel, grad)
-
-
-@op("Conv3DBackpropFilterV2", "input: T, filter_sizes: int32, out_backprop: T -> output: T")
-def conv3d_backprop_filter(
-    b: Builder,
-    x: Tensor,
-    sizes: Tensor,
-    grad: Tensor,
-    *,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-    dilations: Ints = (1, 1, 1, 1, 1),
-) -> Tensor:
-    layout = Layout.parse(data_format, 5)
-    conv = Convolution.of(b, layout, strides, dilations, padding)
-    return conv.filter_gradient(x, Layout(layout.rank).shape(sizes, "filter_sizes"), grad)
-
-
-@op("DepthwiseConv2dNative", "input: T, filter: T -> output: T")
-def depthwise(
-    b: Builder,
-    x: Tensor,
-    kernel: Tensor,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
-) -> Tensor:
-    layout = Layout.parse(data_format, 4)
-    conv = Depthwise.of(b, layout, strides, dilations, padding, explicit_paddings)
-    return conv.forward(x, kernel)
-
-
-@op(
-    "DepthwiseConv2dNativeBackpropInput",
-    "input_sizes: int32, filter: T, out_backprop: T -> output: T",
-)
-def depthwise_backprop_input(
-    b: Builder,
-    sizes: Tensor,
-    kernel: Tensor,
-    grad: Tensor,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
-) -> Tensor:
-    layout = Layout.parse(data_format, 4)
-    conv = Depthwise.of(b, layout, strides, dilations, padding, explicit_paddings)
-    return conv.input_gradient(layout.shape(sizes, "input_sizes"), kernel, grad)
-
-
-@op(
-    "DepthwiseConv2dNativeBackpropFilter",
-    "input: T, filter_sizes: int32, out_backprop: T -> output: T",
-)
-def depthwise_backprop_filter(
-    b: Builder,
-    x: Tensor,
-    sizes: Tensor,
-    grad: Tensor,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (1, 1, 1, 1),
-) -> Tensor:
-    layout = Layout.parse(data_format, 4)
-    conv = Depthwise.of(b, layout, strides, dilations, padding, explicit_paddings)
-    return conv.filter_gradient(x, Layout(layout.rank).shape(sizes, "filter_sizes"), grad)
+    T="float",
+)(_in_3d(_to_input))
+conv3d_backprop_filter = op("Conv3DBackpropFilterV2", TO_FILTER, T="float")(_in_3d(_to_filter))
 
 
 def _differentiate(forward: str, to_input: str, to_filter: str) -> None:

@@ -71,7 +71,11 @@ def _pixel_rows(b: Builder, images: Tensor) -> Tensor:
     return images.cast(DType.float32).reshape((dims.product(images.shape[:3]), images.shape[3]))
 
 
-@op("CropAndResize", "image: T, boxes: float32, box_ind: int32, crop_size: int32 -> crops: float32")
+@op(
+    "CropAndResize",
+    "image: T, boxes: float32, box_ind: int32, crop_size: int32 -> crops: float32",
+    T="real",
+)
 def crop_and_resize(
     b: Builder,
     images: Tensor,
@@ -94,6 +98,7 @@ def crop_and_resize(
 @op(
     "CropAndResizeGradImage",
     "grads: float32, boxes: float32, box_ind: int32, image_size: int32 -> output: T",
+    T="float",
 )
 def crop_and_resize_grad_image(
     b: Builder,
@@ -121,6 +126,7 @@ def crop_and_resize_grad_image(
 @op(
     "CropAndResizeGradBoxes",
     "grads: float32, image: T, boxes: float32, box_ind: int32 -> output: float32",
+    T="real",
 )
 def crop_and_resize_grad_boxes(
     b: Builder, grad: Tensor, images: Tensor, boxes: Tensor, owners: Tensor

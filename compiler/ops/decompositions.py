@@ -88,7 +88,7 @@ def _householder(b: Lowering, x: Tensor, full: bool) -> tuple[Tensor, Tensor]:
     return q, (b.iota(kept).expand(1) <= b.iota(width)).select(r.slice(-2, 0, kept), 0)
 
 
-@op("Qr", "input: T -> q: T, r: T")
+@op("Qr", "input: T -> q: T, r: T", T="float complex")
 def qr(b: Lowering, x: Tensor, *, full_matrices: bool = False) -> list[Tensor]:
     require_axes(b, x, 2)
     x, scale = _scaled(x)
@@ -99,16 +99,18 @@ def qr(b: Lowering, x: Tensor, *, full_matrices: bool = False) -> list[Tensor]:
 # Jacobi's rotations
 
 
-class _Rotations:
-    """Plane rotations of disjoint pairs: in round r, those whose indices add up to r modulo n."""
+class _Pairs:
+    """Disjoint pairs of columns: in round r, those whose indices add up to r modulo n."""
 
     def __init__(self, b: Builder, size: Dim, round: Dim) -> None:
         own = b.iota(size)
         self.partners = (own <= round).select(round - own, round + size - own)
         self._leads, self._paired = own < self.partners, own.ne(self.partners)
 
-    def solve(self, own: Tensor, coupling: Tensor, floor: Tensor | float) -> Tensor:
-        """Diagonalise each pair's block, unless its coupling is below `floor`; whether any was.
+    def rotation(
+        self, own: Tensor, coupling: Tensor, floor: Tensor | float
+    ) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+        """What diagonalises the 2x2 block of each pair coupled above `floor`, and whether any is.
 
         `own` is a row of the diagonal elements, and `coupling` one of those in the partners' rows.
         """
@@ -118,16 +120,12 @@ class _Rotations:
         reach = abs(gap) + abs(Pair(gap, size))
         is_greater = (gap > 0) | (gap.eq(0) & self._leads)
         tangent = turns.select(coupling / is_greater.select(reach, -reach).cast(coupling.dtype), 0)
-        self._cosine = 1 / (1 + _real(tangent * tangent.conj())).sqrt().cast(tangent.dtype)
-        self._sine = tangent * self._cosine
-        return turns.reduce("or")
+        cosine = 1 / (1 + _real(tangent * tangent.conj())).sqrt().cast(tangent.dtype)
+        sine = tangent * cosine
+        return lambda x: x * cosine + self.swapped(x) * sine, turns.reduce("or")
 
     def swapped(self, x: Tensor) -> Tensor:
         return x.gather(self.partners, -1)
-
-    def apply(self, x: Tensor) -> Tensor:
-        """Rotate the columns."""
-        return x * self._cosine + self.swapped(x) * self._sine
 
 
 def _until_still(
@@ -137,7 +135,7 @@ def _until_still(
     size = starts[0].shape[-1]
 
     def one_round(number: Dim, turned: Tensor, *xs: Tensor) -> list[Tensor]:
-        now, *rotated = rotate(_Rotations(b, size, number), *xs)
+        now, *rotated = rotate(_Pairs(b, size, number), *xs)
         return [turned | now, *rotated]
 
     return b.loop(
@@ -153,7 +151,7 @@ def _columns_in_order(b: Builder, keys: Tensor, *xs: Tensor) -> list[Tensor]:
     return [gather(b, x, order, -1, x.rank - 2, checked=False) for x in xs]
 
 
-@op("SelfAdjointEigV2", "input: T -> e: T, v: T")
+@op("SelfAdjointEigV2", "input: T -> e: T, v: T", T="float complex")
 def self_adjoint_eig(b: Lowering, x: Tensor, *, compute_v: bool = True) -> list[Tensor]:
     """Reads the lower triangle. The eigenvalues ascend."""
     x = square_matrices(b, x)
@@ -161,10 +159,10 @@ def self_adjoint_eig(b: Lowering, x: Tensor, *, compute_v: bool = True) -> list[
     x = at.expand(1).eq(at).select(_real(x).cast(x.dtype), x)
     x, scale = _scaled((at.expand(1) >= at).select(x, _adjoint(x)))
 
-    def rotate(pairs: _Rotations, a: Tensor, *vs: Tensor) -> list[Tensor]:
+    def rotate(pairs: _Pairs, a: Tensor, *vs: Tensor) -> list[Tensor]:
         own, coupling = (diagonal_of(each).expand(-2) for each in (a, pairs.swapped(a)))
-        turned = pairs.solve(_real(own), coupling.conj(), NEGLIGIBLE)
-        return [turned, pairs.apply(_adjoint(pairs.apply(a))), *map(pairs.apply, vs)]
+        turn, turned = pairs.rotation(_real(own), coupling.conj(), NEGLIGIBLE)
+        return [turned, turn(_adjoint(turn(a))), *map(turn, vs)]
 
     a, *vs = _until_still(b, [x, *[identity_matrix(b, x.shape, x.dtype)] * compute_v], rotate)
     values = _real(diagonal_of(a).expand(-2) * scale)
@@ -172,7 +170,7 @@ def self_adjoint_eig(b: Lowering, x: Tensor, *, compute_v: bool = True) -> list[
     return [values.at(0, -2), *(vs or [b.constant(0, x.dtype)])]
 
 
-@op("Svd", "input: T -> s: T, u: T, v: T")
+@op("Svd", "input: T -> s: T, u: T, v: T", T="float complex")
 def svd(
     b: Lowering, x: Tensor, *, compute_uv: bool = True, full_matrices: bool = False
 ) -> list[Tensor]:
@@ -181,11 +179,11 @@ def svd(
     is_wide = b.static(dims.lt(*x.shape[-2:]), "whether the matrix has more columns than rows")
     x, scale = _scaled(_adjoint(x) if is_wide else x)
 
-    def rotate(pairs: _Rotations, a: Tensor, *vs: Tensor) -> list[Tensor]:
+    def rotate(pairs: _Pairs, a: Tensor, *vs: Tensor) -> list[Tensor]:
         own = _real(_column_products(a, a))
         floor = (NEGLIGIBLE * own.sqrt() * pairs.swapped(own).sqrt()).max(TINY)
-        turned = pairs.solve(own, _column_products(pairs.swapped(a), a), floor)
-        return [turned, *map(pairs.apply, (a, *vs))]
+        turn, turned = pairs.rotation(own, _column_products(pairs.swapped(a), a), floor)
+        return [turned, *map(turn, (a, *vs))]
 
     start = identity_matrix(b, (*x.shape[:-2], x.shape[-1], x.shape[-1]), x.dtype)
     a, *vs = _until_still(b, [x, *[start] * compute_uv], rotate)

@@ -23,13 +23,13 @@ def _heights(b: Builder, rows: Dim, columns: Dim) -> Tensor:
     return b.index([rows, columns], dims.index(1) - dims.index(0))
 
 
-@op("Diag", "diagonal: T -> output: T", exact=True)
+@op("Diag", "diagonal: T -> output: T", exact=True, T="number")
 def diag(b: Builder, x: Tensor) -> Tensor:
     require_axes(b, x, 1)
     return matrix_diag(b, x.flatten()).reshape(x.shape * 2)
 
 
-@op("DiagPart", "input: T -> diagonal: T", exact=True)
+@op("DiagPart", "input: T -> diagonal: T", exact=True, T="number")
 def diag_part(b: Builder, x: Tensor) -> Tensor:
     require_axes(b, x, 2)
     half = x.shape[: x.rank // 2]

@@ -85,7 +85,7 @@ def _multiply(
     return _Labelled(found.reshape(sizes[k] for k in labels), labels)
 
 
-@op("Einsum", "inputs: N*T -> output: T")
+@op("Einsum", "inputs: N*T -> output: T", T="number")
 def einsum(b: Builder, xs: list[Tensor], *, equation: str) -> Tensor:
     operands, labels = _parse(equation, xs)
     sizes, wanted = _sizes(b, operands), list(dict.fromkeys(labels))

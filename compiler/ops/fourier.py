@@ -133,7 +133,7 @@ def _multiplicities(n: int) -> Array:
 
 
 def _complex_transform(name: str, rank: int, sign: int) -> None:
-    @op(name, "input: Tcomplex -> output: Tcomplex; Tcomplex=complex64")
+    @op(name, "input: Tcomplex -> output: Tcomplex; Tcomplex=complex64", Tcomplex="complex")
     def rule(b: Builder, x: Tensor) -> Tensor:
         _require_kind(b, x, "c", rank)
         sizes = [checked_length(b, b.static(n, "a transform's length")) for n in x.shape[-rank:]]
@@ -148,7 +148,12 @@ def _complex_transform(name: str, rank: int, sign: int) -> None:
 def _real_transforms(suffix: str, rank: int) -> None:
     defaults = "Treal=float32, Tcomplex=complex64"
 
-    @op(f"RFFT{suffix}", f"input: Treal, fft_length: int32 -> output: Tcomplex; {defaults}")
+    @op(
+        f"RFFT{suffix}",
+        f"input: Treal, fft_length: int32 -> output: Tcomplex; {defaults}",
+        Treal="float",
+        Tcomplex="complex",
+    )
     def forward(b: Builder, x: Tensor, fft_length: Tensor, *, Tcomplex: DType) -> Tensor:
         _require_kind(b, x, "f", rank)
         *outer, n = lengths = _lengths(b, fft_length, rank)
@@ -160,7 +165,12 @@ def _real_transforms(suffix: str, rank: int) -> None:
             z = _along(z, axis, size, FORWARD)
         return z.joined()
 
-    @op(f"IRFFT{suffix}", f"input: Tcomplex, fft_length: int32 -> output: Treal; {defaults}")
+    @op(
+        f"IRFFT{suffix}",
+        f"input: Tcomplex, fft_length: int32 -> output: Treal; {defaults}",
+        Tcomplex="complex",
+        Treal="float",
+    )
     def inverse(b: Builder, x: Tensor, fft_length: Tensor) -> Tensor:
         _require_kind(b, x, "c", rank)
         *outer, n = lengths = _lengths(b, fft_length, rank)

@@ -9,11 +9,11 @@ from ...protos.errors import InvalidArgumentError, UnimplementedError
 from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
 from .activations import bias_add, elu, leaky_relu, relu, relu6
-from .convolution import Convolution, Depthwise, Ints
+from .convolution import Convolution, Depthwise
 from .gradients import refuse_gradient
 from .matmul import matmul
 from .normalization import batch_norm
-from .registry import op
+from .registry import Ints, op
 from .windows import Layout
 
 
@@ -65,7 +65,7 @@ def _finish(
     return x
 
 
-@op("_FusedMatMul", "a: T, b: T, args: num_args*T -> product: T")
+@op("_FusedMatMul", "a: T, b: T, args: num_args*T -> product: T", T="float")
 def fused_matmul(
     b: Builder,
     x: Tensor,
@@ -86,6 +86,7 @@ def fused_matmul(
     "_FusedConv2D",
     "input: T, filter: T, args: *TArgs, host_args: num_host_args*float32 -> output: T;"
     " num_host_args=0",
+    T="real",
 )
 def fused_conv2d(
     b: Builder,
@@ -109,7 +110,7 @@ def fused_conv2d(
     return _finish(found, fused_ops, args + host_args, epsilon, leakyrelu_alpha, data_format)
 
 
-@op("_FusedDepthwiseConv2dNative", "input: T, filter: T, args: num_args*T -> output: T")
+@op("_FusedDepthwiseConv2dNative", "input: T, filter: T, args: num_args*T -> output: T", T="float")
 def fused_depthwise(
     b: Builder,
     x: Tensor,

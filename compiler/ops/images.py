@@ -13,10 +13,8 @@ from ..dialects.elementwise import identity
 from ..dialects.tensor import Tensor
 from ..ir import Dim, dims
 from .gradients import Backward, Gradients, Sym, gradient, no_gradient, refuse_gradient
-from .registry import op
+from .registry import Ints, op
 from .windows import Layout, Windows
-
-Ints = tuple[int, ...]
 
 CONVERSION = "images: T -> output: T; T=float32"
 
@@ -50,7 +48,7 @@ def extract_patches_gradient(d: Backward, x: Sym) -> Gradients:
     return d.Transpose(sums, [1, 0, 2]).reshape(x.shape)
 
 
-@op("Dilation2D", "input: T, filter: T -> output: T")
+@op("Dilation2D", "input: T, filter: T -> output: T", T="real")
 def dilation(
     b: Builder, x: Tensor, kernel: Tensor, *, strides: Ints, rates: Ints, padding: str
 ) -> Tensor:
@@ -63,7 +61,7 @@ def dilation(
 
 
 def _dilation_backprop(name: str, result: str, of_filter: bool) -> None:
-    @op(name, f"input: T, filter: T, out_backprop: T -> {result}: T")
+    @op(name, f"input: T, filter: T, out_backprop: T -> {result}: T", T="real")
     def rule(
         b: Builder,
         x: Tensor,
@@ -128,7 +126,7 @@ def _adjustable(b: Builder, x: Tensor, amount: Tensor) -> Tensor:
     return amount.cast(x.dtype)
 
 
-@op("RGBToHSV", CONVERSION)
+@op("RGBToHSV", CONVERSION, T="float")
 def rgb_to_hsv(b: Builder, x: Tensor) -> Tensor:
     return b.stack(_to_hsv(*_planes(b, x, FailedPreconditionError)), -1)
 
@@ -146,12 +144,12 @@ def rgb_to_hsv_gradient(d: Backward, x: Sym) -> Gradients:
     return d_hue * hue + (x > 0).select(d_saturation * saturation, 0) + d_value * top
 
 
-@op("HSVToRGB", CONVERSION)
+@op("HSVToRGB", CONVERSION, T="float")
 def hsv_to_rgb(b: Builder, x: Tensor) -> Tensor:
     return b.stack(_to_rgb(*_planes(b, x, FailedPreconditionError)), -1)
 
 
-@op("AdjustContrastv2", "images: T, contrast_factor: float32 -> output: T; T=float32")
+@op("AdjustContrastv2", "images: T, contrast_factor: float32 -> output: T; T=float32", T="float")
 def adjust_contrast(b: Builder, x: Tensor, factor: Tensor) -> Tensor:
     factor = _adjustable(b, x, factor)
     mean = x.sum([-3, -2], keep=True) / (x.shape[-3] * x.shape[-2])
@@ -166,7 +164,7 @@ def adjust_contrast_gradient(d: Backward, x: Sym, factor: Sym) -> Gradients:
     )
 
 
-@op("AdjustHue", "images: T, delta: float32 -> output: T; T=float32")
+@op("AdjustHue", "images: T, delta: float32 -> output: T; T=float32", T="float")
 def adjust_hue(b: Builder, x: Tensor, delta: Tensor) -> Tensor:
     red, green, blue = _planes(b, x)
     hue, _, most = _to_hsv(red, green, blue)
@@ -176,7 +174,7 @@ def adjust_hue(b: Builder, x: Tensor, delta: Tensor) -> Tensor:
     return b.stack([least + (most - least) * each for each in pure], -1)
 
 
-@op("AdjustSaturation", "images: T, scale: float32 -> output: T; T=float32")
+@op("AdjustSaturation", "images: T, scale: float32 -> output: T; T=float32", T="float")
 def adjust_saturation(b: Builder, x: Tensor, scale: Tensor) -> Tensor:
     hue, saturation, value = _to_hsv(*_planes(b, x))
     saturation = (saturation * _adjustable(b, x, scale)).max(0).min(1)

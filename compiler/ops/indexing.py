@@ -10,12 +10,14 @@ from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
 from ..ir import Dim, dims
 from .gradients import Backward, Gradients, Sym, gradient, no_gradient
-from .operands import one_axis, require_axes, scalar, true_positions, vector
+from .operands import one_axis, require_axes, scalar, scatterable, true_positions, vector
 from .registry import op
 from .shapes import zeros
 
 GATHER = "params: Tparams, indices: Tindices -> output: Tparams"
 SCATTER = "indices: Tindices, updates: T -> output: T"
+
+_FOR_BOOL = {"add": "or", "max": "or", "min": "and"}
 
 
 def gather(
@@ -121,6 +123,11 @@ def gather_nd_gradient(d: Backward, x: Sym, indices: Sym) -> Gradients:
     return d.ScatterNd(indices, d.dy, x.shape.cast(indices.dtype), **d.attrs)
 
 
+def nd_scatterable(combine: str) -> str:
+    """The dtypes that `scatter_nd` takes."""
+    return "bool " * (combine in _FOR_BOOL) + scatterable(combine)
+
+
 def scatter_nd(
     b: Builder, base: Tensor, indices: Tensor, updates: Tensor, combine: str, policy: str = ""
 ) -> Tensor:
@@ -134,12 +141,12 @@ def scatter_nd(
     depth = _depth(b, indices, base.rank)
     updates = b.with_shape(updates, (*indices.shape[:-1], *base.shape[depth:]), "the updates")
     if base.dtype is DType.bool:
-        combine = {"add": "or", "max": "or", "min": "and"}.get(combine, combine)
+        combine = _FOR_BOOL.get(combine, combine)
     offsets = row_major(b, indices, base.shape[:depth], policy)
     return _as_rows(base, depth).scatter(offsets, updates, combine).reshape(base.shape)
 
 
-@op("ScatterNd", "indices: Tindices, updates: T, shape: Tindices -> output: T")
+@op("ScatterNd", "indices: Tindices, updates: T, shape: Tindices -> output: T", T="bool number")
 def scatter_into_zeros(
     b: Builder, indices: Tensor, updates: Tensor, shape: Tensor, *, bad_indices_policy: str = ""
 ) -> Tensor:
@@ -148,7 +155,7 @@ def scatter_into_zeros(
 
 
 def _tensor_scatter(name: str, first: str, combine: str) -> None:
-    @op(name, f"{first}: T, {SCATTER}", exact=True)
+    @op(name, f"{first}: T, {SCATTER}", exact=True, T=nd_scatterable(combine))
     def rule(
         b: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: str = ""
     ) -> Tensor:
@@ -256,7 +263,7 @@ def coordinates(b: Builder, offsets: Tensor, shape: Sequence[Dim], axis: int) ->
     return b.stack([offsets, *reversed(found)], axis)
 
 
-@op("Where", "input: T -> index: int64; T=bool")
+@op("Where", "input: T -> index: int64; T=bool", T="bool number")
 def where(b: Builder, x: Tensor) -> Tensor:
     require_axes(b, x, 1)
     return coordinates(b, true_positions(b, x.cast(DType.bool).flatten()), x.shape, 1)

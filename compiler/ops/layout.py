@@ -24,7 +24,7 @@ gradient("Transpose")(
 )
 
 
-@op("InvertPermutation", "x: T -> y: T; T=int32")
+@op("InvertPermutation", "x: T -> y: T; T=int32", T="integer")
 def invert_permutation(b: Builder, x: Tensor) -> Tensor:
     b.require_rank(x, 1, "the permutation")
     b.require_indices(x, x.size)

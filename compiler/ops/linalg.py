@@ -90,14 +90,14 @@ def _substitute(matrix: Tensor, rhs: Tensor, lower: bool) -> Tensor:
     return _sweep(size, [rhs], step)[0]
 
 
-@op("MatrixTriangularSolve", "matrix: T, rhs: T -> output: T")
+@op("MatrixTriangularSolve", "matrix: T, rhs: T -> output: T", T="float complex")
 def triangular_solve(
     b: Builder, matrix: Tensor, rhs: Tensor, *, lower: bool = True, adjoint: bool = False
 ) -> Tensor:
     return _substitute(*_system(b, matrix, rhs, adjoint), lower != adjoint)
 
 
-@op("MatrixSolve", "matrix: T, rhs: T -> output: T")
+@op("MatrixSolve", "matrix: T, rhs: T -> output: T", T="float complex")
 def solve(b: Builder, matrix: Tensor, rhs: Tensor, *, adjoint: bool = False) -> Tensor:
     rhs = b.with_shape(rhs, (*matrix.shape[:-1], *rhs.shape[-1:]), "the right side")
     matrix, rhs = _system(b, matrix, rhs, adjoint)
@@ -117,7 +117,7 @@ def solve_gradient(d: Backward, matrix: Sym, rhs: Sym, *, adjoint: bool) -> Grad
     return d_matrix, d_rhs
 
 
-@op("MatrixInverse", "input: T -> output: T")
+@op("MatrixInverse", "input: T -> output: T", T="float complex")
 def inverse(b: Builder, x: Tensor, *, adjoint: bool = False) -> Tensor:
     x = square_matrices(b, x)
     return solve(b, x, identity_matrix(b, x.shape, x.dtype), adjoint=adjoint)
@@ -129,7 +129,7 @@ def inverse_gradient(d: Backward, x: Sym, *, adjoint: bool) -> Gradients:
     return -d.BatchMatMulV2(d.y, right, adj_x=not adjoint)
 
 
-@op("LogMatrixDeterminant", "input: T -> sign: T, log_abs_determinant: T")
+@op("LogMatrixDeterminant", "input: T -> sign: T, log_abs_determinant: T", T="float complex")
 def log_determinant(b: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
     rows, sign = _eliminate(square_matrices(b, x))
     pivots = diagonal_of(rows)
@@ -137,7 +137,7 @@ def log_determinant(b: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
     return sign * signs.reduce("mul", [-1]), abs(pivots).log().sum([-1])
 
 
-@op("MatrixDeterminant", "input: T -> output: T")
+@op("MatrixDeterminant", "input: T -> output: T", T="float complex")
 def determinant(b: Builder, x: Tensor) -> Tensor:
     """By way of logarithms, so that no partial product overflows."""
     sign, logarithm = log_determinant(b, x)
@@ -151,7 +151,7 @@ def determinant_gradient(d: Backward, x: Sym) -> Gradients:
     return factor[..., None, None] * d.MatrixInverse(x, adjoint=True)
 
 
-@op("Cholesky", "input: T -> output: T")
+@op("Cholesky", "input: T -> output: T", T="float complex")
 def cholesky(b: Builder, x: Tensor) -> Tensor:
     """Reads the lower triangle. A matrix that is not positive definite gives NaN."""
     x = square_matrices(b, x)

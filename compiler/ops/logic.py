@@ -17,25 +17,25 @@ COMPARISON = "x: T, y: T -> z: bool"
 PREDICATE = "x: T -> y: bool"
 SELECT = "condition: bool, t: T, e: T -> output: T"
 
-plain("Less", COMPARISON, "lt")
-plain("LessEqual", COMPARISON, "le")
+plain("Less", COMPARISON, "lt", T="real")
+plain("LessEqual", COMPARISON, "le", T="real")
 plain("LogicalAnd", "x: bool, y: bool -> z: bool", "and")
 plain("LogicalOr", "x: bool, y: bool -> z: bool", "or")
 plain("LogicalNot", "x: bool -> y: bool", "not")
-plain("BitwiseAnd", BINARY, "and")
-plain("BitwiseOr", BINARY, "or")
-plain("BitwiseXor", BINARY, "xor")
-plain("Invert", UNARY, "not")
-plain("LeftShift", BINARY, "shl")
-plain("RightShift", BINARY, "shr")
+plain("BitwiseAnd", BINARY, "and", T="integer")
+plain("BitwiseOr", BINARY, "or", T="integer")
+plain("BitwiseXor", BINARY, "xor", T="integer")
+plain("Invert", UNARY, "not", T="integer")
+plain("LeftShift", BINARY, "shl", T="integer")
+plain("RightShift", BINARY, "shr", T="integer")
 
 
-@op("Greater", COMPARISON)
+@op("Greater", COMPARISON, T="real")
 def greater(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return x > y
 
 
-@op("GreaterEqual", COMPARISON)
+@op("GreaterEqual", COMPARISON, T="real")
 def greater_equal(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return x >= y
 
@@ -54,33 +54,33 @@ def _broadcastable(b: Builder, x: Tensor, y: Tensor) -> bool:
     return fits
 
 
-@op("Equal", COMPARISON)
+@op("Equal", COMPARISON, T="bool number")
 def equal(b: Builder, x: Tensor, y: Tensor, *, incompatible_shape_error: bool = True) -> Tensor:
     return x.eq(y) if incompatible_shape_error or _broadcastable(b, x, y) else b.constant(False)
 
 
-@op("NotEqual", COMPARISON)
+@op("NotEqual", COMPARISON, T="bool number")
 def not_equal(b: Builder, x: Tensor, y: Tensor, *, incompatible_shape_error: bool = True) -> Tensor:
     return x.ne(y) if incompatible_shape_error or _broadcastable(b, x, y) else b.constant(True)
 
 
-@op("ApproximateEqual", COMPARISON)
+@op("ApproximateEqual", COMPARISON, T="number")
 def approximate_equal(b: Builder, x: Tensor, y: Tensor, *, tolerance: float = 1e-5) -> Tensor:
     x, y = b.same_shape(x, y)
     return abs(x - y) <= tolerance
 
 
-@op("IsNan", PREDICATE)
+@op("IsNan", PREDICATE, T="float")
 def is_nan(b: Builder, x: Tensor) -> Tensor:
     return x.ne(x)
 
 
-@op("IsInf", PREDICATE)
+@op("IsInf", PREDICATE, T="float")
 def is_inf(b: Builder, x: Tensor) -> Tensor:
     return abs(x).eq(math.inf)
 
 
-@op("IsFinite", PREDICATE)
+@op("IsFinite", PREDICATE, T="float")
 def is_finite(b: Builder, x: Tensor) -> Tensor:
     return abs(x) < math.inf
 
@@ -112,7 +112,7 @@ def select_v2_gradient(d: Backward, condition: Sym, x: Sym, y: Sym) -> Gradients
     return None, condition.select(d.dy, 0), condition.select(0, d.dy)
 
 
-@op("PopulationCount", "x: T -> y: uint8")
+@op("PopulationCount", "x: T -> y: uint8", T="integer")
 def population_count(b: Builder, x: Tensor) -> Tensor:
     """Add neighbouring fields of 1 bit, then of 2, and so on up to the whole word."""
     width = 8 * x.dtype.itemsize

@@ -29,7 +29,7 @@ def product(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool =
     return x.contract(y.broadcast_to((*lead[:batch], *y.shape[-2:])), batch)
 
 
-@op("MatMul", "a: T, b: T -> product: T")
+@op("MatMul", "a: T, b: T -> product: T", T="number")
 def matmul(
     b: Builder, x: Tensor, y: Tensor, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Tensor:
@@ -51,7 +51,12 @@ def _product_gradient(d: Backward, name: str, x: Sym, y: Sym, a: bool, b: bool) 
     return dx.cast(x.dtype), dy.cast(y.dtype)
 
 
-@op("SparseMatMul", "a: Ta, b: Tb -> product: float32; Ta=float32, Tb=float32")
+@op(
+    "SparseMatMul",
+    "a: Ta, b: Tb -> product: float32; Ta=float32, Tb=float32",
+    Ta="float",
+    Tb="float",
+)
 def sparse_matmul(
     b: Builder, x: Tensor, y: Tensor, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Tensor:
@@ -70,7 +75,7 @@ def _adjoint_product(x: Tensor, y: Tensor, adj_x: bool, adj_y: bool) -> Tensor:
     return product(x.conj() if adj_x else x, y.conj() if adj_y else y, adj_x, adj_y)
 
 
-@op("BatchMatMul", "x: T, y: T -> output: T")
+@op("BatchMatMul", "x: T, y: T -> output: T", T="number")
 def batch_matmul(
     b: Builder, x: Tensor, y: Tensor, *, adj_x: bool = False, adj_y: bool = False
 ) -> Tensor:
@@ -80,14 +85,14 @@ def batch_matmul(
     return _adjoint_product(x, y, adj_x, adj_y)
 
 
-@op("BatchMatMulV2", "x: T, y: T -> output: T")
+@op("BatchMatMulV2", "x: T, y: T -> output: T", T="number")
 def batch_matmul_v2(
     b: Builder, x: Tensor, y: Tensor, *, adj_x: bool = False, adj_y: bool = False
 ) -> Tensor:
     return _adjoint_product(x, y, adj_x, adj_y)
 
 
-@op("BatchMatMulV3", "x: Ta, y: Tb -> output: Tout")
+@op("BatchMatMulV3", "x: Ta, y: Tb -> output: Tout", Ta="number", Tb="number", Tout="number")
 def batch_matmul_v3(
     b: Builder,
     x: Tensor,

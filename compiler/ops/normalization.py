@@ -29,8 +29,8 @@ def _channel_mean(x: Tensor) -> Tensor:
     return x.sum(range(x.rank - 1)) / dims.product(x.shape[:-1])
 
 
-@op("FusedBatchNorm", f"{INPUTS} -> {OUTPUTS}".replace("U", "T"))
-@op("FusedBatchNormV2", f"{INPUTS} -> {OUTPUTS}")
+@op("FusedBatchNorm", f"{INPUTS} -> {OUTPUTS}".replace("U", "T"), T="float")
+@op("FusedBatchNormV2", f"{INPUTS} -> {OUTPUTS}", T="float", U="float")
 def batch_norm(
     b: Builder,
     x: Tensor,
@@ -67,7 +67,7 @@ def batch_norm(
     return layout.leave(y), *running, center, spread
 
 
-@op("FusedBatchNormV3", f"{INPUTS} -> {OUTPUTS}, reserve_space_3: U")
+@op("FusedBatchNormV3", f"{INPUTS} -> {OUTPUTS}, reserve_space_3: U", T="float", U="float")
 def batch_norm_v3(
     b: Builder,
     *operands: Tensor,
@@ -87,11 +87,13 @@ def batch_norm_v3(
     return *found, b.constant(0, found[1].dtype)
 
 
-@op("FusedBatchNormGrad", GRAD.replace("U", "T").replace("float32", "T"))
-@op("FusedBatchNormGradV2", GRAD)
+@op("FusedBatchNormGrad", GRAD.replace("U", "T").replace("float32", "T"), T="float")
+@op("FusedBatchNormGradV2", GRAD, T="float", U="float")
 @op(
     "FusedBatchNormGradV3",
     f"{GRAD_INPUTS}, reserve_space_3: U -> {GRAD_OUTPUTS}, reserve_space_4: U, reserve_space_5: U",
+    T="float",
+    U="float",
 )
 def batch_norm_grad(
     b: Builder,
@@ -159,7 +161,11 @@ def batch_norm_grad_gradient(
     return d_grad.cast(d.y.dtype), (dx * inverse).cast(d.y.dtype), (overlap * inverse).sum(axes)
 
 
-@op("BatchNormWithGlobalNormalization", "t: T, m: T, v: T, beta: T, gamma: T -> result: T")
+@op(
+    "BatchNormWithGlobalNormalization",
+    "t: T, m: T, v: T, beta: T, gamma: T -> result: T",
+    T="number",
+)
 def global_batch_norm(
     b: Builder,
     x: Tensor,
@@ -210,7 +216,7 @@ def _inverse_power(x: Tensor, beta: float) -> Tensor:
     return 1 / x if beta == 1 else (x.log() * -beta).exp()
 
 
-@op("LRN", "input: T -> output: T; T=float32")
+@op("LRN", "input: T -> output: T; T=float32", T="float")
 def lrn(
     b: Builder,
     x: Tensor,
@@ -223,7 +229,7 @@ def lrn(
     return x * _inverse_power(_neighbour_sum(x * x, depth_radius) * alpha + bias, beta)
 
 
-@op("LRNGrad", "input_grads: T, input_image: T, output_image: T -> output: T; T=float32")
+@op("LRNGrad", "input_grads: T, input_image: T, output_image: T -> output: T; T=float32", T="float")
 def lrn_grad(
     b: Builder,
     grad: Tensor,

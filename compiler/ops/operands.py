@@ -10,6 +10,11 @@ from ..dialects.tensor import Operand, Tensor
 from ..ir import Dim, dims
 
 
+def scatterable(combine: str) -> str:
+    """The dtypes that a scatter can combine so, in the words of an op's definition."""
+    return {"set": "any", "add": "number", "sub": "number", "mean": "number"}.get(combine, "real")
+
+
 def require_axes(b: Builder, x: Tensor, least: int, what: str = "the input") -> None:
     """Fail unless `x` has at least that many axes."""
     message = f"{what} must have rank {least} or more, but its shape is {shape_text(x.shape)}"

@@ -35,10 +35,11 @@ def optimizer(
     sparse: str = "",
     reference: bool = True,
     check_sparse: Check | None = None,
+    takes: str = "float complex",
 ) -> Callable[[Formula], Formula]:
     """Register `ResourceApplyNAME` and `ApplyNAME`, and with `sparse` inputs their sparse twins.
 
-    `check_sparse` takes the inputs and attributes by name.
+    `check_sparse` takes the inputs and attributes by name. A formula that compares `takes` floats.
     """
 
     def register(formula: Formula) -> Formula:
@@ -51,7 +52,7 @@ def optimizer(
             for prefix, type, result in kinds if reference else kinds[:1]:
                 handles = ", ".join(f"{each}: {type}" for each in variables.split())
                 signature = f"{handles}, {rest} -> {result}"
-                op(f"{prefix}{verb}{name}", signature, stateful=True, exact=True)(rule)
+                op(f"{prefix}{verb}{name}", signature, stateful=True, exact=True, T=takes)(rule)
                 (refuse_gradient if result else no_gradient)(f"{prefix}{verb}{name}")
         return formula
 
@@ -152,7 +153,13 @@ def gradient_descent(b: Lowering, *xs: Tensor) -> Values:
     return [var - grad * lr]
 
 
-@optimizer("ProximalGradientDescent", "var", "alpha l1 l2 delta", sparse="alpha l1 l2 grad indices")
+@optimizer(
+    "ProximalGradientDescent",
+    "var",
+    "alpha l1 l2 delta",
+    sparse="alpha l1 l2 grad indices",
+    takes="float",
+)
 def proximal_gradient_descent(b: Lowering, *xs: Tensor) -> Values:
     var, lr, l1, l2, grad = xs
     return [_shrunk(b, var - grad * lr, lr * l1) / (1 + l2 * lr)]
@@ -207,7 +214,7 @@ def adam(b: Lowering, *xs: Tensor, use_nesterov: bool = False) -> Values:
     return var - direction * rate / (v.sqrt() + epsilon), m, v
 
 
-@optimizer("AdamWithAmsgrad", "var m v vhat", _ADAM, reference=False)
+@optimizer("AdamWithAmsgrad", "var m v vhat", _ADAM, reference=False, takes="float")
 def amsgrad(b: Lowering, *xs: Tensor) -> Values:
     var, m, v, vhat, power1, power2, lr, beta1, beta2, epsilon, grad = xs
     m, v = _decayed(m, grad, beta1), _decayed(v, grad * grad, beta2)
@@ -215,7 +222,7 @@ def amsgrad(b: Lowering, *xs: Tensor) -> Values:
     return var - m * rate / (vhat.sqrt() + epsilon), m, v, vhat
 
 
-@optimizer("AdaMax", "var m v", "beta1_power lr beta1 beta2 epsilon grad")
+@optimizer("AdaMax", "var m v", "beta1_power lr beta1 beta2 epsilon grad", takes="float")
 def ada_max(b: Lowering, *xs: Tensor) -> Values:
     var, m, v, power1, lr, beta1, beta2, epsilon, grad = xs
     m, v = _decayed(m, grad, beta1), (v * beta2).max(abs(grad))
@@ -255,7 +262,9 @@ def adagrad_v2(b: Lowering, *xs: Tensor, update_slots: bool = True) -> Values:
     return var - grad * lr / (accum.sqrt() + epsilon), accum
 
 
-@optimizer("ProximalAdagrad", "var accum", "lr l1 l2 grad", sparse="lr l1 l2 grad indices")
+@optimizer(
+    "ProximalAdagrad", "var accum", "lr l1 l2 grad", sparse="lr l1 l2 grad indices", takes="float"
+)
 def proximal_adagrad(b: Lowering, *xs: Tensor) -> Values:
     var, accum, lr, l1, l2, grad = xs
     b.require(lr > 0, "lr must be positive")
@@ -269,6 +278,7 @@ def proximal_adagrad(b: Lowering, *xs: Tensor) -> Values:
     "var gradient_accumulator gradient_squared_accumulator",
     "grad lr l1 l2 global_step",
     sparse="grad indices lr l1 l2 global_step",
+    takes="float",
 )
 def adagrad_dual_averaging(b: Lowering, *xs: Tensor) -> Values:
     _, total, squares, grad, lr, l1, l2, global_step = xs
@@ -309,6 +319,7 @@ def _check_ftrl(
     "grad lr l1 l2 l2_shrinkage lr_power",
     sparse="grad indices lr l1 l2 l2_shrinkage lr_power",
     check_sparse=_check_ftrl,
+    takes="float",
 )
 def ftrl_v2(b: Lowering, *xs: Tensor, multiply_linear_by_lr: bool = False) -> Values:
     var, accum, linear, grad, lr, l1, l2, shrinkage, power = xs
@@ -331,6 +342,7 @@ def ftrl_v2(b: Lowering, *xs: Tensor, multiply_linear_by_lr: bool = False) -> Va
     "grad lr l1 l2 lr_power",
     sparse="grad indices lr l1 l2 lr_power",
     check_sparse=_check_ftrl,
+    takes="float",
 )
 def ftrl(b: Lowering, *xs: Tensor, multiply_linear_by_lr: bool = False) -> Values:
     *others, power = xs

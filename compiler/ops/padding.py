@@ -57,7 +57,7 @@ def mirror_pad(b: Builder, x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     return x
 
 
-@op("MirrorPadGrad", PAD)
+@op("MirrorPadGrad", PAD, T="number")
 def mirror_pad_grad(b: Builder, x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     for axis, (low, high) in enumerate(pairs(b, paddings, x.rank, "paddings")):
         size = x.shape[axis] - low - high

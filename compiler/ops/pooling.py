@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from ...protos.dtypes import DType
 from ...protos.errors import UnimplementedError
 from ..dialects.builder import Builder
@@ -14,14 +12,15 @@ from ..dialects.elementwise import identity
 from ..dialects.tensor import Tensor
 from ..ir import Shape, dims
 from .gradients import Backward, Gradients, Sym, gradient
-from .registry import op
+from .registry import Ints, Rule, op
+from .rounding import largest
 from .windows import Layout, Phases, Windows
-
-Ints = tuple[int, ...]
 
 NOWHERE = 2**31 - 1  # as a position in an image, after all the real ones
 
 GRADIENT = "orig_input: T, orig_output: T, grad: T"
+AVERAGE_GRADIENT = "orig_input_shape: int32, grad: T -> output: T"
+WINDOW = "ksize: int32, strides: int32"
 
 
 @dataclass(frozen=True)
@@ -34,13 +33,14 @@ class Pool:
     strides: Ints
     padding: str
     amounts: Ints = ()
+    dtype: DType | None = None  # of the op's input, before it was widened
 
     def maximum(self, x: Tensor) -> Tensor:
         x = self.layout.enter(x)
         if self.layout.arrange(self.ksize, "ksize")[-1] > 1:
             return self.layout.leave(self._across_channels(x))
         if x.rank == 4 and x.dtype.kind == "f":  # TensorFlow's 2-D kernel passes no NaN or -inf on
-            least = float(np.finfo(x.dtype.numpy).min)
+            least = -largest(self.dtype or x.dtype)
             x = (x > least).select(x, least)
         return self.layout.leave(_greatest(self.windows(x.shape), x))
 
@@ -142,141 +142,77 @@ def _shares(b: Builder, windows: Windows, dtype: DType) -> Tensor:
     return 1 / count
 
 
-def _given(b: Builder, ksize: Tensor, strides: Tensor, padding: str, data_format: str) -> Pool:
-    """The pool of an op that takes its window as operands."""
-    taps, steps = tuple(b.ints(ksize, "ksize")), tuple(b.ints(strides, "strides"))
-    return Pool(b, Layout.parse(data_format, 4), taps, steps, padding)
+def _pooling(compute: Rule, layout: str = "NHWC") -> Rule:
+    """The rule that gives `compute` the op's attributes as a Pool, and then its operands."""
+
+    def rule(
+        b: Builder,
+        *operands: Tensor,
+        ksize: Ints,
+        strides: Ints,
+        padding: str,
+        data_format: str = layout,
+    ) -> Tensor:
+        pool = Pool(b, Layout.parse(data_format, len(layout)), ksize, strides, padding)
+        return compute(pool, *operands)
+
+    return rule
 
 
-@op("MaxPool", "input: T -> output: T; T=float32")
-def max_pool(
-    b: Builder,
-    x: Tensor,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-) -> Tensor:
-    pool = Pool(b, Layout.parse(data_format, 4), ksize, strides, padding, explicit_paddings)
-    return pool.maximum(x)
+def _with_explicit_padding(compute: Rule) -> Rule:
+    def rule(
+        b: Builder,
+        *operands: Tensor,
+        ksize: Ints,
+        strides: Ints,
+        padding: str,
+        T: DType,
+        explicit_paddings: Ints = (),
+        data_format: str = "NHWC",
+    ) -> Tensor:
+        pool = Pool(b, Layout.parse(data_format, 4), ksize, strides, padding, explicit_paddings, T)
+        return compute(pool, *operands)
+
+    return rule
 
 
-@op("MaxPoolV2", "input: T, ksize: int32, strides: int32 -> output: T; T=float32")
-def max_pool_v2(
-    b: Builder,
-    x: Tensor,
-    ksize: Tensor,
-    strides: Tensor,
-    *,
-    padding: str,
-    data_format: str = "NHWC",
-) -> Tensor:
-    return _given(b, ksize, strides, padding, data_format).maximum(x)
+def _with_window_operands(compute: Rule) -> Rule:
+    """For an op whose last two operands are `ksize` and `strides`."""
+
+    def rule(
+        b: Builder, *operands: Tensor, T: DType, padding: str, data_format: str = "NHWC"
+    ) -> Tensor:
+        *data, ksize, strides = operands
+        taps, steps = tuple(b.ints(ksize, "ksize")), tuple(b.ints(strides, "strides"))
+        return compute(Pool(b, Layout.parse(data_format, 4), taps, steps, padding, (), T), *data)
+
+    return rule
 
 
-@op("MaxPool3D", "input: T -> output: T")
-def max_pool3d(
-    b: Builder, x: Tensor, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NDHWC"
-) -> Tensor:
-    return Pool(b, Layout.parse(data_format, 5), ksize, strides, padding).maximum(x)
+op("MaxPool", "input: T -> output: T; T=float32", T="real")(_with_explicit_padding(Pool.maximum))
+op("MaxPoolGrad", f"{GRADIENT} -> output: T; T=float32", T="real")(
+    _with_explicit_padding(Pool.maximum_gradient)
+)
+op("MaxPoolGradGrad", f"{GRADIENT} -> output: T", T="real")(_pooling(Pool.at_maximum))
 
+op("MaxPoolV2", f"input: T, {WINDOW} -> output: T; T=float32", T="real")(
+    _with_window_operands(Pool.maximum)
+)
+op("MaxPoolGradV2", f"{GRADIENT}, {WINDOW} -> output: T; T=float32", T="real")(
+    _with_window_operands(Pool.maximum_gradient)
+)
+op("MaxPoolGradGradV2", f"{GRADIENT}, {WINDOW} -> output: T", T="real")(
+    _with_window_operands(Pool.at_maximum)
+)
 
-@op("MaxPoolGrad", f"{GRADIENT} -> output: T; T=float32")
-def max_pool_grad(
-    b: Builder,
-    x: Tensor,
-    y: Tensor,
-    grad: Tensor,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-) -> Tensor:
-    pool = Pool(b, Layout.parse(data_format, 4), ksize, strides, padding, explicit_paddings)
-    return pool.maximum_gradient(x, y, grad)
-
-
-@op("MaxPoolGradV2", f"{GRADIENT}, ksize: int32, strides: int32 -> output: T; T=float32")
-def max_pool_grad_v2(
-    b: Builder,
-    x: Tensor,
-    y: Tensor,
-    grad: Tensor,
-    ksize: Tensor,
-    strides: Tensor,
-    *,
-    padding: str,
-    data_format: str = "NHWC",
-) -> Tensor:
-    return _given(b, ksize, strides, padding, data_format).maximum_gradient(x, y, grad)
-
-
-@op(
+op("MaxPool3D", "input: T -> output: T", T="float")(_pooling(Pool.maximum, "NDHWC"))
+op(
     "MaxPool3DGrad",
     "orig_input: TInput, orig_output: TInput, grad: T -> output: T; T=float32, TInput=float32",
-)
-def max_pool3d_grad(
-    b: Builder,
-    x: Tensor,
-    y: Tensor,
-    grad: Tensor,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-) -> Tensor:
-    pool = Pool(b, Layout.parse(data_format, 5), ksize, strides, padding)
-    return pool.maximum_gradient(x, y, grad)
-
-
-@op("MaxPoolGradGrad", f"{GRADIENT} -> output: T")
-def max_pool_grad_grad(
-    b: Builder,
-    x: Tensor,
-    y: Tensor,
-    grad: Tensor,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NHWC",
-) -> Tensor:
-    return Pool(b, Layout.parse(data_format, 4), ksize, strides, padding).at_maximum(x, y, grad)
-
-
-@op("MaxPoolGradGradV2", f"{GRADIENT}, ksize: int32, strides: int32 -> output: T")
-def max_pool_grad_grad_v2(
-    b: Builder,
-    x: Tensor,
-    y: Tensor,
-    grad: Tensor,
-    ksize: Tensor,
-    strides: Tensor,
-    *,
-    padding: str,
-    data_format: str = "NHWC",
-) -> Tensor:
-    return _given(b, ksize, strides, padding, data_format).at_maximum(x, y, grad)
-
-
-@op("MaxPool3DGradGrad", f"{GRADIENT} -> output: T")
-def max_pool3d_grad_grad(
-    b: Builder,
-    x: Tensor,
-    y: Tensor,
-    grad: Tensor,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-) -> Tensor:
-    return Pool(b, Layout.parse(data_format, 5), ksize, strides, padding).at_maximum(x, y, grad)
+    TInput="float",
+    T="float",
+)(_pooling(Pool.maximum_gradient, "NDHWC"))
+op("MaxPool3DGradGrad", f"{GRADIENT} -> output: T", T="real")(_pooling(Pool.at_maximum, "NDHWC"))
 
 
 def _differentiate_maximum(forward: str, spread: str, pick: str) -> None:
@@ -296,7 +232,7 @@ _differentiate_maximum("MaxPoolV2", "MaxPoolGradV2", "MaxPoolGradGradV2")
 _differentiate_maximum("MaxPool3D", "MaxPool3DGrad", "MaxPool3DGradGrad")
 
 
-@op("MaxPoolWithArgmax", "input: T -> output: T, argmax: Targmax; Targmax=int64")
+@op("MaxPoolWithArgmax", "input: T -> output: T, argmax: Targmax; Targmax=int64", T="real")
 def max_pool_with_argmax(
     b: Builder,
     x: Tensor,
@@ -313,7 +249,7 @@ def max_pool_with_argmax(
     return _greatest(windows, x), argmax.cast(Targmax)
 
 
-@op("MaxPoolGradWithArgmax", "input: T, grad: T, argmax: Targmax -> output: T")
+@op("MaxPoolGradWithArgmax", "input: T, grad: T, argmax: Targmax -> output: T", T="real")
 def max_pool_grad_with_argmax(
     b: Builder,
     x: Tensor,
@@ -352,49 +288,10 @@ def max_pool_grad_with_argmax_gradient(
     return d.ZerosLike(x), d.GatherV2(images, argmax, 1, batch_dims=1)
 
 
-@op("AvgPool", "value: T -> output: T")
-def avg_pool(
-    b: Builder, x: Tensor, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NHWC"
-) -> Tensor:
-    return Pool(b, Layout.parse(data_format, 4), ksize, strides, padding).average(x)
-
-
-@op("AvgPool3D", "input: T -> output: T")
-def avg_pool3d(
-    b: Builder, x: Tensor, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NDHWC"
-) -> Tensor:
-    return Pool(b, Layout.parse(data_format, 5), ksize, strides, padding).average(x)
-
-
-@op("AvgPoolGrad", "orig_input_shape: int32, grad: T -> output: T")
-def avg_pool_grad(
-    b: Builder,
-    sizes: Tensor,
-    grad: Tensor,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NHWC",
-) -> Tensor:
-    pool = Pool(b, Layout.parse(data_format, 4), ksize, strides, padding)
-    return pool.average_gradient(sizes, grad)
-
-
-@op("AvgPool3DGrad", "orig_input_shape: int32, grad: T -> output: T")
-def avg_pool3d_grad(
-    b: Builder,
-    sizes: Tensor,
-    grad: Tensor,
-    *,
-    ksize: Ints,
-    strides: Ints,
-    padding: str,
-    data_format: str = "NDHWC",
-) -> Tensor:
-    pool = Pool(b, Layout.parse(data_format, 5), ksize, strides, padding)
-    return pool.average_gradient(sizes, grad)
-
+op("AvgPool", "value: T -> output: T", T="float")(_pooling(Pool.average))
+op("AvgPool3D", "input: T -> output: T", T="float")(_pooling(Pool.average, "NDHWC"))
+op("AvgPoolGrad", AVERAGE_GRADIENT, T="float")(_pooling(Pool.average_gradient))
+op("AvgPool3DGrad", AVERAGE_GRADIENT, T="float")(_pooling(Pool.average_gradient, "NDHWC"))
 
 gradient("AvgPool")(lambda d, x: d.AvgPoolGrad(x.shape, d.dy, **d.attrs))
 gradient("AvgPool3D")(lambda d, x: d.AvgPool3DGrad(x.shape, d.dy, **d.attrs))

@@ -146,6 +146,7 @@ def _extent(x: Tensor, axis: int | None) -> list[Tensor]:
 @op(
     "QuantizeAndDequantizeV2 QuantizeAndDequantizeV4",
     "input: T, input_min: T, input_max: T -> output: T",
+    T="float",
 )
 def quantize_and_dequantize(
     b: Builder,
@@ -182,6 +183,7 @@ def quantize_and_dequantize(
     "QuantizeAndDequantizeV4Grad",
     "gradients: T, input: T, input_min: T, input_max: T"
     " -> input_backprop: T, input_min_backprop: T, input_max_backprop: T",
+    T="float",
 )
 def quantize_and_dequantize_grad(
     b: Builder, grad: Tensor, x: Tensor, low: Tensor, high: Tensor, *, axis: int = -1

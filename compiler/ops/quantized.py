@@ -10,11 +10,11 @@ from ...protos.dtypes import DType
 from ...protos.errors import InvalidArgumentError
 from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
-from .convolution import Convolution, Ints
+from .convolution import Convolution
 from .gradients import refuse_gradient
 from .matmul import matmul
 from .quantization import range_ends
-from .registry import op
+from .registry import Ints, op
 from .rounding import half_away
 from .shapes import reshape
 from .windows import Layout
@@ -91,6 +91,8 @@ def _check_mode(mode: str) -> None:
 @op(
     "Dequantize",
     "input: T, min_range: float32, max_range: float32 -> output: dtype; dtype=float32",
+    T="quantized",
+    dtype="float",
 )
 def dequantize(
     b: Builder,
@@ -117,6 +119,7 @@ def dequantize(
     "QuantizeV2",
     "input: float32, min_range: float32, max_range: float32"
     " -> output: T, output_min: float32, output_max: float32",
+    T="quantized",
 )
 def quantize(
     b: Builder,
@@ -161,6 +164,9 @@ def sums(total: Tensor, left: Range, right: Range, dtype: DType) -> tuple[Tensor
     "input: Tinput, filter: Tfilter, min_input: float32, max_input: float32, min_filter: float32,"
     " max_filter: float32 -> output: out_type, min_output: float32, max_output: float32;"
     " out_type=qint32",
+    Tinput="quantized",
+    Tfilter="quantized",
+    out_type="quantized",
 )
 def quantized_conv2d(
     b: Builder,
@@ -181,6 +187,9 @@ def quantized_conv2d(
     "QuantizedMatMul",
     "a: T1, b: T2, min_a: float32, max_a: float32, min_b: float32, max_b: float32"
     " -> out: Toutput, min_out: float32, max_out: float32; Toutput=qint32",
+    T1="quantized",
+    T2="quantized",
+    Toutput="quantized",
 )
 def quantized_matmul(
     b: Builder,
@@ -201,6 +210,8 @@ def quantized_matmul(
     "QuantizedRelu",
     "features: Tinput, min_features: float32, max_features: float32 -> activations: out_type,"
     " min_activations: float32, max_activations: float32; out_type=quint8",
+    Tinput="quantized",
+    out_type="quantized",
 )
 def quantized_relu(
     b: Builder, x: Tensor, low: Tensor, high: Tensor, *, out_type: DType
@@ -226,6 +237,7 @@ def quantized_reshape(
     "RequantizationRange",
     "input: Tinput, input_min: float32, input_max: float32"
     " -> output_min: float32, output_max: float32",
+    Tinput="quantized",
 )
 def requantization_range(b: Builder, x: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, ...]:
     """The range that `x` really uses, reaching down to zero at least."""
@@ -237,6 +249,8 @@ def requantization_range(b: Builder, x: Tensor, low: Tensor, high: Tensor) -> tu
     "Requantize",
     "input: Tinput, input_min: float32, input_max: float32, requested_output_min: float32,"
     " requested_output_max: float32 -> output: out_type, output_min: float32, output_max: float32",
+    Tinput="quantized",
+    out_type="quantized",
 )
 def requantize(b: Builder, x: Tensor, *ends: Tensor, out_type: DType) -> tuple[Tensor, ...]:
     if (x.dtype, out_type) != (DType.qint32, DType.quint8):

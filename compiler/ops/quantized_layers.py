@@ -9,9 +9,9 @@ from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
 from .gradients import refuse_gradient
 from .operands import one_axis
-from .pooling import Ints, Pool
+from .pooling import Pool
 from .quantized import Range, limits, numbers, requantization_range, requantize, stored, sums
-from .registry import op
+from .registry import Ints, op
 from .rounding import half_away, unfused
 from .windows import Layout
 
@@ -45,6 +45,9 @@ def _with_headroom(left: Range, right: Range, bits: int, dtype: DType) -> Range:
     "QuantizedBiasAdd",
     "input: T1, bias: T2, min_input: float32, max_input: float32, min_bias: float32,"
     " max_bias: float32 -> output: out_type, min_out: float32, max_out: float32",
+    T1="quantized",
+    T2="quantized",
+    out_type="quantized",
 )
 def bias_add(b: Builder, x: Tensor, bias: Tensor, *ends: Tensor, out_type: DType) -> Results:
     b.require(int(x.rank >= 2), f"the input must have rank 2 or more, not {x.rank}")
@@ -61,7 +64,7 @@ def bias_add(b: Builder, x: Tensor, bias: Tensor, *ends: Tensor, out_type: DType
     return stored(levels(left, x) + levels(right, bias) + span.zero, out_type), span.low, span.high
 
 
-@op("QuantizedAdd", BINARY)
+@op("QuantizedAdd", BINARY, T1="quantized", T2="quantized", Toutput="quantized")
 def add(b: Builder, x: Tensor, y: Tensor, *ends: Tensor, Toutput: DType) -> Results:
     """A step of either operand counts as a whole number of the result's steps."""
     left, right = Range.of(x, ends[0], ends[1]), Range.of(y, ends[2], ends[3])
@@ -76,7 +79,7 @@ def add(b: Builder, x: Tensor, y: Tensor, *ends: Tensor, Toutput: DType) -> Resu
     return stored(levels(left, x) + levels(right, y), Toutput), span.low, span.high
 
 
-@op("QuantizedMul", BINARY)
+@op("QuantizedMul", BINARY, T1="quantized", T2="quantized", Toutput="quantized")
 def multiply(b: Builder, x: Tensor, y: Tensor, *ends: Tensor, Toutput: DType) -> Results:
     left, right = Range.of(x, ends[0], ends[1]), Range.of(y, ends[2], ends[3])
     return sums(left.centered(x) * right.centered(y), left, right, Toutput)
@@ -86,6 +89,8 @@ def multiply(b: Builder, x: Tensor, y: Tensor, *ends: Tensor, Toutput: DType) ->
     "QuantizedRelu6",
     "features: Tinput, min_features: float32, max_features: float32 -> activations: out_type,"
     " min_activations: float32, max_activations: float32; out_type=quint8",
+    Tinput="quantized",
+    out_type="quantized",
 )
 def relu6(b: Builder, x: Tensor, low: Tensor, high: Tensor, *, out_type: DType) -> Results:
     span = Range.of(x, low, high)
@@ -93,7 +98,7 @@ def relu6(b: Builder, x: Tensor, low: Tensor, high: Tensor, *, out_type: DType) 
     return stored(numbers(x, DType.float64).max(span.zero).min(six), out_type), span.low, span.high
 
 
-@op("QuantizedMaxPool", POOL)
+@op("QuantizedMaxPool", POOL, T="quantized")
 def max_pool(
     b: Builder, x: Tensor, low: Tensor, high: Tensor, *, ksize: Ints, strides: Ints, padding: str
 ) -> Results:
@@ -101,7 +106,7 @@ def max_pool(
     return stored(pool.maximum(numbers(x, DType.int32)), x.dtype), span.low, span.high
 
 
-@op("QuantizedAvgPool", POOL)
+@op("QuantizedAvgPool", POOL, T="quantized")
 def avg_pool(
     b: Builder, x: Tensor, low: Tensor, high: Tensor, *, ksize: Ints, strides: Ints, padding: str
 ) -> Results:
@@ -139,6 +144,8 @@ def concat(
     "QuantizeDownAndShrinkRange",
     "input: Tinput, input_min: float32, input_max: float32"
     " -> output: out_type, output_min: float32, output_max: float32",
+    Tinput="quantized",
+    out_type="quantized",
 )
 def shrink(b: Builder, x: Tensor, low: Tensor, high: Tensor, *, out_type: DType) -> Results:
     return requantize(b, x, low, high, *requantization_range(b, x, low, high), out_type=out_type)

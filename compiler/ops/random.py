@@ -73,7 +73,7 @@ def _between(b: Builder, stream: Stream, shape: Shape, low: Tensor, high: Tensor
 
 
 def _stateful(name: str, distribution: Distribution) -> None:
-    @op(name, "shape: T -> output: dtype", stateful=True)
+    @op(name, "shape: T -> output: dtype", stateful=True, T="integer", dtype="float")
     def rule(b: Builder, sizes: Tensor, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Tensor:
         shape = _shape(b, sizes)
         stream = _own_stream(b, WORDS_PER_VALUE * dims.product(shape), seed, seed2)
@@ -81,11 +81,18 @@ def _stateful(name: str, distribution: Distribution) -> None:
 
 
 def _stateless(name: str, distribution: Distribution, default: DType = DType.float32) -> None:
-    @op(name, f"{SEEDED} -> output: dtype; dtype={default}, T=int32, Tseed=int64")
+    kind = "float" if default.kind == "f" else "integer"
+
+    @op(
+        name,
+        f"{SEEDED} -> output: dtype; dtype={default}, T=int32, Tseed=int64",
+        T="integer",
+        dtype=kind,
+    )
     def seeded(b: Builder, sizes: Tensor, seed: Tensor, *, dtype: DType) -> Tensor:
         return distribution(_seeded_stream(b, seed), _shape(b, sizes), dtype)
 
-    @op(f"{name}V2", f"{KEYED} -> output: dtype; dtype={default}, Tshape=int32")
+    @op(f"{name}V2", f"{KEYED} -> output: dtype; dtype={default}, Tshape=int32", dtype=kind)
     def keyed(
         b: Builder, sizes: Tensor, key: Tensor, counter: Tensor, alg: Tensor, *, dtype: DType
     ) -> Tensor:
@@ -101,7 +108,13 @@ _stateless("StatelessTruncatedNormal", Stream.truncated_normal)
 _stateless("StatelessRandomUniformFullInt", _full_range, DType.uint64)
 
 
-@op("RandomUniformInt", "shape: T, minval: Tout, maxval: Tout -> output: Tout", stateful=True)
+@op(
+    "RandomUniformInt",
+    "shape: T, minval: Tout, maxval: Tout -> output: Tout",
+    stateful=True,
+    T="integer",
+    Tout="integer",
+)
 def uniform_int(
     b: Builder, sizes: Tensor, low: Tensor, high: Tensor, *, seed: int = 0, seed2: int = 0
 ) -> Tensor:
@@ -110,12 +123,21 @@ def uniform_int(
     return _between(b, stream, shape, low, high)
 
 
-@op("StatelessRandomUniformInt", f"{SEEDED}, {BOUNDS} -> output: dtype; Tseed=int64")
+@op(
+    "StatelessRandomUniformInt",
+    f"{SEEDED}, {BOUNDS} -> output: dtype; Tseed=int64",
+    T="integer",
+    dtype="integer",
+)
 def seeded_int(b: Builder, sizes: Tensor, seed: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return _between(b, _seeded_stream(b, seed), _shape(b, sizes), low, high)
 
 
-@op("StatelessRandomUniformIntV2", f"{KEYED}, {BOUNDS} -> output: dtype; Tshape=int32")
+@op(
+    "StatelessRandomUniformIntV2",
+    f"{KEYED}, {BOUNDS} -> output: dtype; Tshape=int32",
+    dtype="integer",
+)
 def keyed_int(
     b: Builder, sizes: Tensor, key: Tensor, counter: Tensor, alg: Tensor, low: Tensor, high: Tensor
 ) -> Tensor:
@@ -178,6 +200,7 @@ def _choose_classes(stream: Stream, logits: Tensor, shape: Shape) -> Tensor:
     "Multinomial",
     "logits: T, num_samples: int32 -> output: output_dtype; output_dtype=int64",
     stateful=True,
+    T="real",
 )
 def multinomial(
     b: Builder,
@@ -198,6 +221,7 @@ def multinomial(
     "StatelessMultinomial",
     "logits: T, num_samples: int32, seed: Tseed -> output: output_dtype;"
     " Tseed=int64, output_dtype=int64",
+    T="real",
 )
 def seeded_multinomial(
     b: Builder, logits: Tensor, samples: Tensor, seed: Tensor, *, output_dtype: DType

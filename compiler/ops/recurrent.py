@@ -149,7 +149,7 @@ class Lstm:
         return [d_x, d_cell, d_hidden, d_weights, *d_peepholes, d_gates.sum([0, 1])]
 
 
-@op("LSTMBlockCell", f"{LSTM_INPUTS} -> {LSTM_STATES}, h: T")
+@op("LSTMBlockCell", f"{LSTM_INPUTS} -> {LSTM_STATES}, h: T", T="float")
 def lstm_cell(
     b: Builder,
     *operands: Tensor,
@@ -166,6 +166,7 @@ def lstm_cell(
     "LSTMBlockCellGrad",
     f"{LSTM_INPUTS}, {LSTM_STATES}, cs_grad: T, h_grad: T"
     " -> cs_prev_grad: T, dicfo: T, wci_grad: T, wcf_grad: T, wco_grad: T",
+    T="float",
 )
 def lstm_cell_grad(b: Builder, *operands: Tensor, use_peephole: bool) -> tuple[Tensor, ...]:
     lstm = Lstm.of(b, operands, 2, use_peephole, "icfo")
@@ -186,7 +187,7 @@ def lstm_cell_gradient(d: Backward, *operands: Sym) -> Gradients:
     return d_x, d_cell, d_hidden, d_weights, *d_peepholes, d_gates.sum(0)
 
 
-@op("BlockLSTM", BLOCK)
+@op("BlockLSTM", BLOCK, T="float")
 def block_lstm(
     b: Builder,
     length: Tensor,
@@ -198,7 +199,7 @@ def block_lstm(
     return tuple(Lstm.of(b, operands, 3, use_peephole, "icfo").run(length, forget_bias, cell_clip))
 
 
-@op("BlockLSTMV2", BLOCK)
+@op("BlockLSTMV2", BLOCK, T="float")
 def block_lstm_v2(
     b: Builder,
     length: Tensor,
@@ -209,14 +210,14 @@ def block_lstm_v2(
     return tuple(Lstm.of(b, operands, 3, use_peephole, "ifco").run(length, 0, cell_clip))
 
 
-@op("BlockLSTMGrad", BLOCK_GRAD)
+@op("BlockLSTMGrad", BLOCK_GRAD, T="float")
 def block_lstm_grad(
     b: Builder, length: Tensor, *operands: Tensor, use_peephole: bool
 ) -> tuple[Tensor, ...]:
     return tuple(Lstm.of(b, operands, 3, use_peephole, "icfo").run_back(length, operands[8:]))
 
 
-@op("BlockLSTMGradV2", BLOCK_GRAD)
+@op("BlockLSTMGradV2", BLOCK_GRAD, T="float")
 def block_lstm_grad_v2(
     b: Builder, length: Tensor, *operands: Tensor, use_peephole: bool
 ) -> tuple[Tensor, ...]:
@@ -245,7 +246,7 @@ def _gru_operands(b: Builder, operands: Sequence[Tensor]) -> list[Tensor]:
     ]
 
 
-@op("GRUBlockCell", f"{GRU_INPUTS} -> r: T, u: T, c: T, h: T")
+@op("GRUBlockCell", f"{GRU_INPUTS} -> r: T, u: T, c: T, h: T", T="float")
 def gru_cell(b: Builder, *operands: Tensor) -> tuple[Tensor, ...]:
     x, hidden, gate_weights, weights, gate_bias, bias = _gru_operands(b, operands)
     gates = (product(b.concat([x, hidden], 1), gate_weights) + gate_bias).apply("sigmoid")
@@ -257,6 +258,7 @@ def gru_cell(b: Builder, *operands: Tensor) -> tuple[Tensor, ...]:
 @op(
     "GRUBlockCellGrad",
     f"{GRU_INPUTS}, r: T, u: T, c: T, d_h: T -> d_x: T, d_h_prev: T, d_c_bar: T, d_r_bar_u_bar: T",
+    T="float",
 )
 def gru_cell_grad(b: Builder, *operands: Tensor) -> tuple[Tensor, ...]:
     x, hidden, gate_weights, weights, _, _ = _gru_operands(b, operands[:6])

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from ...protos.dtypes import DType
 from ..dialects.builder import Builder
 from ..dialects.lowering import Lowering
@@ -15,6 +13,7 @@ from ..ir import Dim, dims
 from .gradients import Backward, Gradients, Sym, gradient, is_reduced, kept_shape, no_gradient
 from .operands import distinct_axes, one_axis, shifted
 from .registry import op
+from .rounding import largest
 
 REDUCE = "input: T, reduction_indices: Tidx -> output: T; Tidx=int32"
 REDUCE_BOOL = "input: bool, reduction_indices: Tidx -> output: bool; Tidx=int32"
@@ -23,7 +22,7 @@ SCAN = "x: T, axis: Tidx -> out: T; Tidx=int32"
 
 
 def _reduction(name: str, signature: str, combine: str) -> None:
-    @op(name, signature)
+    @op(name, signature, T="number" if combine == "mul" else "real")
     def rule(b: Builder, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
         return x.reduce(combine, distinct_axes(b, x, axes), keep_dims)
 
@@ -35,7 +34,7 @@ _reduction("All", REDUCE_BOOL, "and")
 _reduction("Any", REDUCE_BOOL, "or")
 
 
-@op("Sum", REDUCE)
+@op("Sum", REDUCE, T="number")
 def sum_of(b: Lowering, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     """The axes that undo a broadcast may depend on sizes that only the run knows."""
     source = b.recall(("axes of size 1", axes.value))
@@ -79,7 +78,7 @@ def product_gradient(d: Backward, x: Sym, axes: Sym) -> Gradients:
 no_gradient("All Any")
 
 
-@op("Mean", REDUCE)
+@op("Mean", REDUCE, T="number")
 def mean(b: Builder, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     """Integers are added in 64 bits."""
     chosen = distinct_axes(b, x, axes)
@@ -94,7 +93,7 @@ def mean_gradient(d: Backward, x: Sym, axes: Sym) -> Gradients:
     return d.BroadcastTo(d.dy.reshape(kept_shape(d, x, axes)) / count.cast(x.dtype), x.shape)
 
 
-@op("EuclideanNorm", REDUCE)
+@op("EuclideanNorm", REDUCE, T="number")
 def euclidean_norm(b: Builder, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     x = abs(x) if x.dtype.kind == "c" else x
     squares = (x * x).sum(distinct_axes(b, x, axes), keep_dims)
@@ -122,7 +121,7 @@ def sum_to(b: Builder, x: Tensor, shape: Sequence[Dim]) -> Tensor:
 
 
 def _locator(name: str, combine: str) -> None:
-    @op(name, LOCATE)
+    @op(name, LOCATE, T="bool real")
     def rule(b: Builder, x: Tensor, dimension: Tensor, *, output_type: DType) -> Tensor:
         b.require_rank(dimension, 0, "the axis")
         axis = one_axis(b, x, dimension)
@@ -138,8 +137,10 @@ _locator("ArgMin", "min")
 no_gradient("ArgMax ArgMin")
 
 
-def _scan(name: str, start: float, inclusive: Callable[[Tensor, int], Tensor]) -> None:
-    @op(name, SCAN)
+def _scan(
+    name: str, start: float, inclusive: Callable[[Tensor, int], Tensor], takes: str = "number"
+) -> None:
+    @op(name, SCAN, T=takes)
     def rule(
         b: Builder, x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False
     ) -> Tensor:
@@ -165,7 +166,7 @@ def _running_logsumexp(x: Tensor, axis: int) -> Tensor:
 
 _scan("Cumsum", 0, lambda x, axis: x.scan("add", axis))
 _scan("Cumprod", 1, lambda x, axis: x.scan("mul", axis))
-_scan("CumulativeLogsumexp", -math.inf, _running_logsumexp)
+_scan("CumulativeLogsumexp", -math.inf, _running_logsumexp, "float")
 
 
 @gradient("Cumsum")
@@ -195,7 +196,7 @@ def running_logsumexp_gradient(
     """Adds in the logarithmic domain, so the two signs of the gradient go separately."""
 
     def positive_part(dy: Sym) -> Sym:
-        least = float(np.finfo(x.dtype.numpy).min)
+        least = -largest(x.dtype)
         terms = (dy > 0).select(d.Log((dy > 0).select(dy, 1)) - d.y, least)
         return d.Exp(
             d.CumulativeLogsumexp(terms, axis, exclusive=exclusive, reverse=not reverse) + x

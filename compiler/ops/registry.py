@@ -1,6 +1,6 @@
 """The table of TensorFlow ops: each one's signature and the rule that lowers it to primitives.
 
-    @op("MatMul", "a: T, b: T -> product: T")
+    @op("MatMul", "a: T, b: T -> product: T", T="number")
     def matmul(b: Builder, x: Tensor, y: Tensor, *, transpose_a: bool = False) -> Tensor: ...
 
 A signature names the inputs and outputs as TensorFlow does. Each has a dtype (`int32`), a type
@@ -8,23 +8,41 @@ attribute (`T`), a counted list (`N*T`) or a list of types (`*Tlist`); `ref T` i
 Defaults of the attributes in it follow a semicolon: `; Tidx=int32`. The rule's keyword parameters
 are the op's other attributes, with their types and defaults, and any of the signature's that the
 rule wants. A list is passed, and returned, as a list.
+
+A keyword such as `T="float complex"` lists, in the words of `KINDS`, the dtypes that a type
+attribute may have; the rule sees no others. Without one, an attribute takes any dtype, or integers
+if TensorFlow uses its name for indices and sizes.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from ...protos.dtypes import DType
-from ...protos.errors import InvalidArgumentError
+from ...protos.errors import InvalidArgumentError, UnimplementedError
+
+if TYPE_CHECKING:
+    from ..dialects.builder import Builder
+    from ..dialects.tensor import Tensor
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Callable[..., Any])
 
+Rule: TypeAlias = Callable[..., "Tensor"]  # of an op with one output
+Ints: TypeAlias = tuple[int, ...]  # an attribute that is a list(int)
+
 MAX_LIST_LENGTH = 2**20  # of an op's inputs or outputs
+
+# The words for sets of dtypes, with the letters of `DType.kind`.
+KINDS = {"bool": "b", "integer": "iu", "float": "f", "complex": "c", "quantized": "q"}
+KINDS |= {"real": "iuf", "number": "iufc", "any": "biufcqO"}
+_INDEX_TYPES = """Index TI Targmax Taxis Tblock_shape Tcrops Tdim Tidx Tindex Tindices Tk Tlabels
+    Tlen Tmultiples Tnumsegments Tpaddings Tperm Tseed Tsegmentids Tshape Tshift index_type out_idx
+    out_type output_dtype output_type shape_type"""
 
 
 @dataclass(frozen=True)
@@ -68,6 +86,7 @@ class OpDef:
     rule: Callable[..., Any] | None
     stateful: bool = False
     exact: bool = False
+    takes: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @cached_property
     def inputs(self) -> tuple[Arg, ...]:
@@ -98,6 +117,30 @@ class OpDef:
             found[name] = () if value == "[]" else int(value) if value.isdigit() else DType[value]
         return found
 
+    @cached_property
+    def dtype_words(self) -> dict[str, str]:
+        """For each type attribute of the signature, the words for the dtypes that it may have."""
+        names = [arg.type for arg in self.inputs + self.outputs if arg.type in self.defaults]
+        usual = dict.fromkeys(_INDEX_TYPES.split(), "integer")
+        return {name: self.takes.get(name) or usual.get(name, "any") for name in names}
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        """Like `dtype_words`, as the letters of `DType.kind`."""
+        return {
+            name: "".join(KINDS[word] for word in words.split())
+            for name, words in self.dtype_words.items()
+        }
+
+    def _check_dtypes(self, attrs: Mapping[str, Any]) -> None:
+        for name, kinds in self.kinds.items():
+            if isinstance(dtype := attrs[name], DType) and dtype.kind not in kinds:
+                error = InvalidArgumentError if dtype.kind in "biuf" else UnimplementedError
+                wanted = " or ".join(self.dtype_words[name].split())
+                raise error(
+                    f"it does not take {dtype} for {name}; cast to a dtype of the kind {wanted}"
+                )
+
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The attributes that matter, from those of a node and the defaults."""
         attrs = {name: given.get(name, default) for name, default in self.defaults.items()}
@@ -105,6 +148,19 @@ class OpDef:
             if value is inspect.Parameter.empty:
                 raise InvalidArgumentError(f"the attribute {name!r} is missing")
         return attrs
+
+    def lower(self, b: Builder, xs: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:
+        """Run the rule on one tensor for each operand, and give one for each result."""
+        rule: Any = self.rule
+        if xs and xs[0].dtype is DType.variant and self.name in VARIANT_RULES:
+            rule = VARIANT_RULES[self.name]
+        else:
+            self._check_dtypes(attrs)
+        xs = xs if self.exact else [x.widened() for x in xs]
+        keywords = {name: attrs[name] for name in self.keywords}
+        found = rule(b, *group(self.inputs, attrs, xs), **keywords)
+        parts = [] if found is None else found if isinstance(found, tuple | list) else [found]
+        return [x for part in parts for x in (part if isinstance(part, list) else [part])]
 
     def input_dtypes(self, attrs: Mapping[str, Any]) -> list[DType]:
         return [dtype for arg in self.inputs for dtype in arg.dtypes(attrs)]
@@ -135,14 +191,14 @@ VARIANT_RULES: dict[str, Callable[..., Any]] = {}
 
 
 def op(
-    names: str, signature: str, *, stateful: bool = False, exact: bool = False
+    names: str, signature: str, *, stateful: bool = False, exact: bool = False, **takes: str
 ) -> Callable[[R], R]:
     """Register a rule for one op type, or for several with spaces between them."""
 
     def register(rule: R) -> R:
         for name in names.split():
             assert name not in OPS, f"{name} is defined twice"
-            OPS[name] = OpDef(name, signature, rule, stateful, exact)
+            OPS[name] = OpDef(name, signature, rule, stateful, exact, takes)
         return rule
 
     return register

@@ -109,7 +109,7 @@ def add_into(b: Builder, rows: Tensor, positions: Tensor, size: Dim) -> Tensor:
     return zeros.scatter(positions, rows, "add")
 
 
-@op("ResizeBilinear", RESIZE)
+@op("ResizeBilinear", RESIZE, T="real")
 def resize_bilinear(
     b: Builder,
     x: Tensor,
@@ -128,7 +128,7 @@ def resize_bilinear(
     return x
 
 
-@op("ResizeNearestNeighbor", "images: T, size: int32 -> resized_images: T", exact=True)
+@op("ResizeNearestNeighbor", "images: T, size: int32 -> resized_images: T", exact=True, T="real")
 def resize_nearest(
     b: Builder,
     x: Tensor,
@@ -143,7 +143,7 @@ def resize_nearest(
     return x
 
 
-@op("ResizeBicubic", RESIZE)
+@op("ResizeBicubic", RESIZE, T="real")
 def resize_bicubic(
     b: Builder,
     x: Tensor,
@@ -159,7 +159,7 @@ def resize_bicubic(
     return x
 
 
-@op("ResizeArea", RESIZE)
+@op("ResizeArea", RESIZE, T="real")
 def resize_area(b: Builder, x: Tensor, size: Tensor, *, align_corners: bool = False) -> Tensor:
     x = x.cast(DType.float32)
     for axis, new in _targets(b, x, size):
@@ -167,7 +167,7 @@ def resize_area(b: Builder, x: Tensor, size: Tensor, *, align_corners: bool = Fa
     return x
 
 
-@op("ResizeNearestNeighborGrad", "grads: T, size: int32 -> output: T")
+@op("ResizeNearestNeighborGrad", "grads: T, size: int32 -> output: T", T="real")
 def resize_nearest_grad(
     b: Builder,
     grad: Tensor,
@@ -183,7 +183,7 @@ def resize_nearest_grad(
 
 
 def _blend_gradient(name: str, taps: Callable[[Scaling], Taps]) -> None:
-    @op(name, RESIZE_GRAD)
+    @op(name, RESIZE_GRAD, T="float")
     def rule(
         b: Builder,
         grad: Tensor,

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...protos.dtypes import DType
 from ..dialects.tensor import Tensor
+
+
+def largest(dtype: DType) -> float:
+    """The greatest finite float."""
+    return (2 - 2**-7) * 2.0**127 if dtype is DType.bfloat16 else float(np.finfo(dtype.numpy).max)
 
 
 def unfused(product: Tensor) -> Tensor:
     """A product rounded by itself, which a later sum cannot fuse with. Infinity turns finite."""
-    return product.min(float(np.finfo(product.dtype.numpy).max))
+    return product.min(largest(product.dtype))
 
 
 def half_up(x: Tensor) -> Tensor:

@@ -76,12 +76,16 @@ def _top(b: Lowering, x: Tensor, k: Dim, index_type: DType) -> list[Tensor]:
     return [_along_last(b, x, positions), positions.cast(index_type)]
 
 
-@op("TopK", "input: T -> values: T, indices: int32")
+@op("TopK", "input: T -> values: T, indices: int32", T="real")
 def top_k(b: Lowering, x: Tensor, *, k: int, sorted: bool = True) -> list[Tensor]:
     return _top(b, x, k, DType.int32)
 
 
-@op("TopKV2", "input: T, k: Tk -> values: T, indices: index_type; Tk=int32, index_type=int32")
+@op(
+    "TopKV2",
+    "input: T, k: Tk -> values: T, indices: index_type; Tk=int32, index_type=int32",
+    T="real",
+)
 def top_k_v2(
     b: Lowering, x: Tensor, k: Tensor, *, index_type: DType, sorted: bool = True
 ) -> list[Tensor]:
@@ -93,7 +97,7 @@ def top_k_gradient(d: Backward, x: Sym, *_: Sym) -> Gradients:
     return ungather(d, x.shape, d.ys[1], d.constant(-1), -1)
 
 
-@op("NthElement", "input: T, n: int32 -> values: T")
+@op("NthElement", "input: T, n: int32 -> values: T", T="real")
 def nth_element(b: Builder, x: Tensor, n: Tensor, *, reverse: bool = False) -> Tensor:
     require_axes(b, x, 1)
     b.require_indices(n, x.shape[-1], "n")
@@ -118,12 +122,12 @@ def _in_top(b: Builder, predictions: Tensor, targets: Tensor, k: Dim) -> Tensor:
     return (targets >= 0) & (targets < predictions.shape[1]) & finite & (better < k)
 
 
-@op("InTopK", "predictions: float32, targets: T -> precision: bool; T=int32")
+@op("InTopK", "predictions: float32, targets: T -> precision: bool; T=int32", T="integer")
 def in_top_k(b: Builder, predictions: Tensor, targets: Tensor, *, k: int) -> Tensor:
     return _in_top(b, predictions, targets, k)
 
 
-@op("InTopKV2", "predictions: float32, targets: T, k: T -> precision: bool; T=int32")
+@op("InTopKV2", "predictions: float32, targets: T, k: T -> precision: bool; T=int32", T="integer")
 def in_top_k_v2(b: Builder, predictions: Tensor, targets: Tensor, k: Tensor) -> Tensor:
     return _in_top(b, predictions, targets, scalar(b, k, "k"))
 
@@ -153,7 +157,7 @@ def _search(b: Builder, table: Tensor, values: Tensor, upper: bool) -> Tensor:
 
 
 def _bound(name: str, upper: bool) -> None:
-    @op(name, BOUND)
+    @op(name, BOUND, T="real")
     def rule(b: Builder, table: Tensor, values: Tensor, *, out_type: DType) -> Tensor:
         b.require_rank(table, 2, "sorted_inputs")
         b.require_rank(values, 2, "values")
@@ -165,14 +169,14 @@ _bound("LowerBound", upper=False)
 _bound("UpperBound", upper=True)
 
 
-@op("Bucketize", "input: T -> output: int32")
+@op("Bucketize", "input: T -> output: int32", T="real")
 def bucketize(b: Builder, x: Tensor, *, boundaries: tuple[float, ...]) -> Tensor:
     b.require(int(list(boundaries) == sorted(boundaries)), "the boundaries must be sorted")
     x = x if x.dtype.kind == "f" else x.cast(DType.float32)
     return _search(b, b.constant(boundaries, x.dtype), x, upper=True).cast(DType.int32)
 
 
-@op("ListDiff", "x: T, y: T -> out: T, idx: out_idx; out_idx=int32")
+@op("ListDiff", "x: T, y: T -> out: T, idx: out_idx; out_idx=int32", T="real")
 def list_diff(b: Builder, x: Tensor, y: Tensor, *, out_idx: DType) -> list[Tensor]:
     b.require_rank(x, 1, "x")
     b.require_rank(y, 1, "y")
@@ -223,11 +227,11 @@ def _unique(b: Builder, x: Tensor, axes: Sequence[int], out_idx: DType) -> list[
 def _distinct(name: str, results: str) -> None:
     count = results.count(":")
 
-    @op(name, f"x: T -> {results}; out_idx=int32")
+    @op(name, f"x: T -> {results}; out_idx=int32", T="bool real")
     def rule(b: Builder, x: Tensor, *, out_idx: DType) -> list[Tensor]:
         return _unique(b, x, [], out_idx)[:count]
 
-    @op(f"{name}V2", f"x: T, axis: Taxis -> {results}; Taxis=int64, out_idx=int32")
+    @op(f"{name}V2", f"x: T, axis: Taxis -> {results}; Taxis=int64, out_idx=int32", T="bool real")
     def along(b: Builder, x: Tensor, axis: Tensor, *, out_idx: DType) -> list[Tensor]:
         b.require_rank(axis, 1, "the axis")
         return _unique(b, x, b.ints(axis, "the axis"), out_idx)[:count]

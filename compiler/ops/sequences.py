@@ -48,6 +48,7 @@ def _frame_counts(b: Builder, x: Tensor, lengths: Tensor) -> Tensor:
     "CTCGreedyDecoder",
     "inputs: T, sequence_length: int32 -> decoded_indices: int64, decoded_values: int64,"
     " decoded_shape: int64, log_probability: T; T=float32",
+    T="float",
 )
 def greedy_decoder(
     b: Builder, x: Tensor, lengths: Tensor, *, merge_repeated: bool = False, blank_index: int = -1
@@ -138,6 +139,7 @@ def _labels(
     "CTCLoss",
     "inputs: T, labels_indices: int64, labels_values: int32, sequence_length: int32"
     " -> loss: T, gradient: T; T=float32",
+    T="float",
 )
 def ctc_loss(
     b: Lowering,
@@ -199,6 +201,7 @@ def _distances(b: Lowering, x: Tensor, x_counts: Tensor, y: Tensor, y_counts: Te
     "EditDistance",
     "hypothesis_indices: int64, hypothesis_values: T, hypothesis_shape: int64,"
     " truth_indices: int64, truth_values: T, truth_shape: int64 -> output: float32",
+    T="bool real",
 )
 def edit_distance(b: Lowering, *parts: Tensor, normalize: bool = True) -> Tensor:
     """The last axis of each sparse tensor runs along a sequence."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 from ...protos.dtypes import DType
 from ..dialects import folding
@@ -59,8 +60,8 @@ def _missing_size(b: Builder, old: Sequence[Dim], others: Sequence[Dim]) -> Dim:
     empty = dims.eq(dims.product(others), 0)
     if b.decide(empty) is False:
         return plain
-    above, below = (dims.product(dims.maximum(n, 1) for n in part) for part in (top, bottom))
-    size = choose(b, empty, dims.div(above, below), plain)
+    above = dims.product(dims.maximum(n, 1) for n in top)
+    size = choose(b, empty, reduce(dims.div, bottom, above), plain)  # their product may wrap to 0
     return size if isinstance(size, int) else b.named(size)
 
 
@@ -118,13 +119,13 @@ def broadcast_to(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
 gradient("BroadcastTo")(lambda d, x, shape: d.dy.sum_to(x.shape))
 
 
-@op("BroadcastArgs", "s0: T, s1: T -> r0: T; T=int32")
+@op("BroadcastArgs", "s0: T, s1: T -> r0: T; T=int32", T="integer")
 def broadcast_args(b: Builder, first: Tensor, second: Tensor) -> Tensor:
     shapes = (tuple(vector(b, each, "a shape")) for each in (first, second))
     return b.constant(b.broadcast_shape(*shapes), first.dtype)
 
 
-@op("BroadcastGradientArgs", "s0: T, s1: T -> r0: T, r1: T; T=int32")
+@op("BroadcastGradientArgs", "s0: T, s1: T -> r0: T, r1: T; T=int32", T="integer")
 def broadcast_gradient_args(b: Lowering, first: Tensor, second: Tensor) -> list[Tensor]:
     """For each shape its axes of size 1, missing ones included; none if the shapes are equal."""
     shapes = [tuple(vector(b, each, "a shape")) for each in (first, second)]
@@ -175,7 +176,7 @@ def ones_like(b: Builder, x: Tensor) -> Tensor:
     return b.full(x.shape, 1, x.dtype)
 
 
-@op("Range", "start: Tidx, limit: Tidx, delta: Tidx -> output: Tidx; Tidx=int32")
+@op("Range", "start: Tidx, limit: Tidx, delta: Tidx -> output: Tidx; Tidx=int32", Tidx="real")
 def arange(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     start, limit, delta = (
         b.with_shape(x, [1] if x.rank == 1 else [], "each operand").reshape(())
@@ -196,7 +197,7 @@ def arange(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     return b.index([count], first + step * dims.index(0), start.dtype)
 
 
-@op("LinSpace", "start: T, stop: T, num: Tidx -> output: T; Tidx=int32")
+@op("LinSpace", "start: T, stop: T, num: Tidx -> output: T; Tidx=int32", T="float")
 def lin_space(b: Builder, start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
     b.require_rank(start, 0, "start")
     b.require_rank(stop, 0, "stop")

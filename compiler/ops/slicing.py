@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
@@ -90,42 +92,63 @@ def _run(b: Builder, begin: Dim | None, end: Dim | None, step: Dim, size: Dim) -
     return Run(first - back, count, step)
 
 
+class Masks(NamedTuple):
+    """Bit k of a mask speaks of entry k of the bounds."""
+
+    begin: int
+    end: int
+    ellipsis: int
+    new_axis: int
+    shrink_axis: int
+
+
+def with_masks(compute: Callable[..., Tensor | None]) -> Callable[..., Tensor | None]:
+    """The rule that gives `compute` the op's Masks after the builder."""
+
+    def rule(
+        b: Builder,
+        *operands: Tensor,
+        begin_mask: int = 0,
+        end_mask: int = 0,
+        ellipsis_mask: int = 0,
+        new_axis_mask: int = 0,
+        shrink_axis_mask: int = 0,
+    ) -> Tensor | None:
+        masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+        return compute(b, masks, *operands)
+
+    return rule
+
+
 def window(
-    b: Builder,
-    shape: Shape,
-    begin: Tensor,
-    end: Tensor,
-    strides: Tensor,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    b: Builder, masks: Masks, shape: Shape, begin: Tensor, end: Tensor, strides: Tensor
 ) -> Window:
-    """Check a strided slice of a tensor of `shape`. Bit k of a mask speaks of entry k."""
+    """Check a strided slice of a tensor of `shape`."""
     steps = vector(b, strides, "strides")
     length = len(steps)
     begins, ends = vector(b, begin, "begin", length), vector(b, end, "end", length)
-    b.require(int(ellipsis_mask.bit_count() < 2), "a slice may have only one ellipsis")
-    used = sum(not (ellipsis_mask | new_axis_mask) >> k & 1 for k in range(length))
+    b.require(int(masks.ellipsis.bit_count() < 2), "a slice may have only one ellipsis")
+    used = sum(not (masks.ellipsis | masks.new_axis) >> k & 1 for k in range(length))
     b.require(int(used <= len(shape)), f"{used} indices are too many for rank {len(shape)}")
     runs: list[Run] = []
     result: list[Dim] = []
     for k, (first, last, step) in enumerate(zip(begins, ends, steps, strict=True)):
         axis = len(runs)
-        if ellipsis_mask >> k & 1:
+        if masks.ellipsis >> k & 1:
             skipped = shape[axis : axis + len(shape) - used]
             runs += [Run(0, size) for size in skipped]
             result += skipped
-        elif new_axis_mask >> k & 1:
+        elif masks.new_axis >> k & 1:
             result.append(1)
-        elif shrink_axis_mask >> k & 1:
+        elif masks.shrink_axis >> k & 1:
             b.require(dims.lt(0, step), "the stride of a single index must be positive")
             runs.append(Run(_position(b, first, shape[axis], axis), 1))
         else:
             b.require(1 - dims.eq(step, 0), f"the stride of axis {axis} must not be 0")
-            ends_given = None if begin_mask >> k & 1 else first, None if end_mask >> k & 1 else last
+            ends_given = (
+                None if masks.begin >> k & 1 else first,
+                None if masks.end >> k & 1 else last,
+            )
             runs.append(_run(b, *ends_given, step, shape[axis]))
             result.append(runs[-1].count)
     rest = shape[len(runs) :]
@@ -134,15 +157,15 @@ def window(
 
 def strided_update(
     b: Builder,
+    masks: Masks,
     base: Tensor,
     begin: Tensor,
     end: Tensor,
     strides: Tensor,
     values: Tensor,
-    **masks: int,
 ) -> Tensor:
     """A copy of `base` with `values` broadcast into a strided slice."""
-    part = window(b, base.shape, begin, end, strides, **masks)
+    part = window(b, masks, base.shape, begin, end, strides)
     if 0 in part.shape:
         return base
     extra = max(values.rank - len(part.shape), 0)
@@ -151,21 +174,9 @@ def strided_update(
 
 
 @op("StridedSlice", f"input: T, {BOUNDS} -> output: T", exact=True)
-def strided_slice(
-    b: Builder,
-    x: Tensor,
-    begin: Tensor,
-    end: Tensor,
-    strides: Tensor,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Tensor:
-    masks = _masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    part = window(b, x.shape, begin, end, strides, **masks)
+@with_masks
+def strided_slice(b: Builder, masks: Masks, x: Tensor, *bounds: Tensor) -> Tensor:
+    part = window(b, masks, x.shape, *bounds)
     return x.view(part.counts, part.index).reshape(part.shape)
 
 
@@ -175,23 +186,11 @@ def strided_slice_gradient(d: Backward, x: Sym, *bounds: Sym) -> Gradients:
 
 
 @op("StridedSliceGrad", f"shape: Index, {BOUNDS}, dy: T -> output: T", exact=True)
-def strided_slice_grad(
-    b: Builder,
-    shape: Tensor,
-    begin: Tensor,
-    end: Tensor,
-    strides: Tensor,
-    dy: Tensor,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Tensor:
-    masks = _masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+@with_masks
+def strided_slice_grad(b: Builder, masks: Masks, shape: Tensor, *operands: Tensor) -> Tensor:
+    *bounds, dy = operands
     whole = tuple(b.as_size(size) for size in vector(b, shape, "the shape"))
-    part = window(b, whole, begin, end, strides, **masks)
+    part = window(b, masks, whole, *bounds)
     dy = b.with_shape(dy, part.shape, "dy").reshape(part.counts)
     if any(run.step != 1 for run in part.runs):
         return zeros(b, whole, dy.dtype).update(dy, part.index)
@@ -204,19 +203,9 @@ def strided_slice_grad_gradient(d: Backward, shape: Sym, *operands: Sym) -> Grad
     return *[None] * 4, d.StridedSlice(d.dy, *operands[:3], **d.attrs)
 
 
-@op("TensorStridedSliceUpdate", f"input: T, {BOUNDS}, value: T -> output: T", exact=True)
-def tensor_strided_slice_update(
-    b: Builder,
-    *operands: Tensor,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Tensor:
-    masks = _masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    base, begin, end, strides, values = operands
-    return strided_update(b, base, begin, end, strides, values, **masks)
+op("TensorStridedSliceUpdate", f"input: T, {BOUNDS}, value: T -> output: T", exact=True)(
+    with_masks(strided_update)
+)
 
 
 @gradient("TensorStridedSliceUpdate")
@@ -225,8 +214,3 @@ def strided_update_gradient(d: Backward, base: Sym, *operands: Sym) -> Gradients
     written = d.StridedSlice(d.dy, *bounds, **d.attrs)
     kept = d.TensorStridedSliceUpdate(d.dy, *bounds, d.ZerosLike(written), **d.attrs)
     return kept, None, None, None, written.sum_to(values.shape)
-
-
-def _masks(*masks: int) -> dict[str, int]:
-    names = "begin", "end", "ellipsis", "new_axis", "shrink_axis"
-    return {f"{name}_mask": mask for name, mask in zip(names, masks, strict=True)}

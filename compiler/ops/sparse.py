@@ -30,7 +30,7 @@ def checked_positions(b: Builder, indices: Tensor, values: Tensor, shape: Tensor
     return b.with_shape(indices, [values.size, shape.size], "the indices")
 
 
-@op("SparseTensorDenseAdd", f"{OPERANDS.format('Tindices')} -> output: T")
+@op("SparseTensorDenseAdd", f"{OPERANDS.format('Tindices')} -> output: T", T="number")
 def dense_add(b: Builder, indices: Tensor, values: Tensor, shape: Tensor, x: Tensor) -> Tensor:
     indices = checked_positions(b, indices, values, shape)
     b.with_shape(x, b.sizes(shape), "the dense operand")
@@ -42,7 +42,11 @@ def dense_add_gradient(d: Backward, indices: Sym, *_: Sym) -> Gradients:
     return None, d.GatherNd(d.dy, indices), None, d.dy
 
 
-@op("SparseTensorDenseMatMul", f"{OPERANDS.format('int64')} -> product: T; Tindices=int64")
+@op(
+    "SparseTensorDenseMatMul",
+    f"{OPERANDS.format('int64')} -> product: T; Tindices=int64",
+    T="number",
+)
 def dense_matmul(
     b: Builder,
     indices: Tensor,
@@ -80,7 +84,7 @@ def dense_matmul_gradient(
 
 
 def _with_dense(name: str, combine: Callable[[Builder, Tensor, Tensor], Tensor]) -> None:
-    @op(f"SparseDenseCwise{name}", f"{ENTRIES}, dense: T -> output: T")
+    @op(f"SparseDenseCwise{name}", f"{ENTRIES}, dense: T -> output: T", T="number")
     def rule(b: Builder, indices: Tensor, values: Tensor, shape: Tensor, x: Tensor) -> Tensor:
         """Combines each entry with the element at its place in `x`, which broadcasts."""
         indices, sizes = checked_positions(b, indices, values, shape), b.sizes(shape)
@@ -111,7 +115,7 @@ def with_dense_gradient(d: Backward, indices: Sym, values: Sym, shape: Sym, x: S
     return None, d_values, None, dx[0]
 
 
-@op("SparseReduceSum", f"{INPUT}, reduction_axes: int32 -> output: T")
+@op("SparseReduceSum", f"{INPUT}, reduction_axes: int32 -> output: T", T="number")
 def reduce_sum(
     b: Builder,
     indices: Tensor,
@@ -138,7 +142,7 @@ def reduce_sum_gradient(d: Backward, indices: Sym, values: Sym, shape: Sym, axes
     return None, d.GatherNd(d.dy.reshape(summed.select(1, shape)), summed.select(0, indices))
 
 
-@op("SparseSoftmax", f"{ENTRIES} -> output: T")
+@op("SparseSoftmax", f"{ENTRIES} -> output: T", T="float")
 def softmax(b: Builder, indices: Tensor, values: Tensor, shape: Tensor) -> Tensor:
     """Over the entries of each row. The result is in row-major order."""
     indices, values = sparse_reorder(b, indices, values, shape)
@@ -225,6 +229,7 @@ def fill_empty_rows_gradient(d: Backward, *_: Sym) -> Gradients:
 @op(
     "SparseFillEmptyRowsGrad",
     "reverse_index_map: int64, grad_values: T -> d_values: T, d_default_value: T",
+    T="number",
 )
 def fill_empty_rows_grad(b: Builder, places: Tensor, dy: Tensor) -> list[Tensor]:
     b.require_rank(places, 1, "reverse_index_map")
@@ -250,6 +255,7 @@ def left_aligned(b: Builder, table: Tensor, kept: Tensor) -> list[Tensor]:
 @op(
     "DenseToDenseSetOperation",
     "set1: T, set2: T -> result_indices: int64, result_values: T, result_shape: int64",
+    T="integer",
 )
 def set_operation(
     b: Builder, x: Tensor, y: Tensor, *, set_operation: str, validate_indices: bool = True

@@ -22,9 +22,9 @@ MAX_TERMS = 2000
 SHIFT = 10  # from here on, the asymptotic series below are good to float64
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
 
-plain("Erf", UNARY, "erf")
-plain("Erfc", UNARY, "erfc")
-plain("Lgamma", UNARY, "lgamma")
+plain("Erf", UNARY, "erf", T="float")
+plain("Erfc", UNARY, "erfc", T="float")
+plain("Lgamma", UNARY, "lgamma", T="float")
 
 
 gradient("Erf")(lambda d, x: d.dy * (2 / math.sqrt(math.pi)) * d.Exp(-x * x))
@@ -36,7 +36,7 @@ def _in_float64(name: str, signature: str) -> Callable[[Formula], Formula]:
     """Register a formula, which gets float64 operands of one shape."""
 
     def register(formula: Formula) -> Formula:
-        @op(name, signature)
+        @op(name, signature, T="float")
         def rule(b: Builder, *xs: Tensor) -> Tensor:
             shape = b.broadcast_shape(*(x.shape for x in xs))
             wide = [x.cast(DType.float64).broadcast_to(shape) for x in xs]
@@ -294,7 +294,7 @@ def bessel_gradient(d: Backward, x: Sym) -> Gradients:
     return d.dy * x.eq(0).select(0.5, slope)
 
 
-@op("NextAfter", "x1: T, x2: T -> output: T; T=float32")
+@op("NextAfter", "x1: T, x2: T -> output: T; T=float32", T="float")
 def next_after(b: Builder, x: Tensor, toward: Tensor) -> Tensor:
     """Floats of one sign are ordered as their bits are."""
     bits, sign = bits_of(x), 8 * x.dtype.itemsize - 1

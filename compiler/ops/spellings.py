@@ -12,12 +12,11 @@ from ..dialects.tensor import Tensor
 from ..ir import dims
 from . import convolution, diagonals, linalg
 from .checks import ensure_shape
-from .convolution import Ints
 from .gradients import Backward, Gradients, Sym, gradient, no_gradient, refuse_gradient
-from .operands import require_axes
+from .operands import require_axes, scatterable
 from .padding import mirror_pad
 from .quantization import quantize_and_dequantize
-from .registry import op
+from .registry import OPS, Ints, op
 from .resize import resize_bilinear
 
 SYSTEM = "matrix: T, rhs: T -> output: T"
@@ -39,11 +38,11 @@ _BATCHED: dict[str, tuple[str, Callable[..., Any]]] = {
     "Cholesky": (PLAIN, linalg.cholesky),
 }
 for _name, (_signature, _rule) in _BATCHED.items():
-    op(f"Batch{_name}", _signature)(_rule)
+    op(f"Batch{_name}", _signature, T=OPS[_name].dtype_words["T"])(_rule)
     refuse_gradient(f"Batch{_name}")
 
 
-@op("Conv3DBackpropInput", "input: T, filter: T, out_backprop: T -> output: T")
+@op("Conv3DBackpropInput", "input: T, filter: T, out_backprop: T -> output: T", T="float")
 def conv3d_backprop_input(
     b: Builder, x: Tensor, kernel: Tensor, grad: Tensor, *, strides: Ints, padding: str
 ) -> Tensor:
@@ -53,7 +52,7 @@ def conv3d_backprop_input(
     )
 
 
-@op("Conv3DBackpropFilter", "input: T, filter: T, out_backprop: T -> output: T")
+@op("Conv3DBackpropFilter", "input: T, filter: T, out_backprop: T -> output: T", T="float")
 def conv3d_backprop_filter(
     b: Builder, x: Tensor, kernel: Tensor, grad: Tensor, *, strides: Ints, padding: str
 ) -> Tensor:
@@ -61,7 +60,7 @@ def conv3d_backprop_filter(
     return convolution.conv3d_backprop_filter(b, x, sizes, grad, strides=strides, padding=padding)
 
 
-@op("QuantizeAndDequantize", PLAIN)
+@op("QuantizeAndDequantize", PLAIN, T="float")
 def quantize_and_dequantize_v1(
     b: Builder,
     x: Tensor,
@@ -78,7 +77,11 @@ def quantize_and_dequantize_v1(
     )
 
 
-@op("QuantizeAndDequantizeV3", "input: T, input_min: T, input_max: T, num_bits: int32 -> output: T")
+@op(
+    "QuantizeAndDequantizeV3",
+    "input: T, input_min: T, input_max: T, num_bits: int32 -> output: T",
+    T="float",
+)
 def quantize_and_dequantize_v3(
     b: Builder,
     x: Tensor,
@@ -112,7 +115,7 @@ refuse_gradient("Conv3DBackpropInput Conv3DBackpropFilter")
 # What optimize_for_inference leaves in a graph
 
 
-@op("FusedPadConv2D", "input: T, paddings: int32, filter: T -> output: T")
+@op("FusedPadConv2D", "input: T, paddings: int32, filter: T -> output: T", T="float")
 def pad_conv2d(
     b: Builder,
     x: Tensor,
@@ -127,7 +130,11 @@ def pad_conv2d(
     return convolution.conv2d(b, padded, kernel, strides=strides, padding=padding)
 
 
-@op("FusedResizeAndPadConv2D", "input: T, size: int32, paddings: int32, filter: T -> output: T")
+@op(
+    "FusedResizeAndPadConv2D",
+    "input: T, size: int32, paddings: int32, filter: T -> output: T",
+    T="float",
+)
 def resize_pad_conv2d(
     b: Builder,
     x: Tensor,
@@ -167,7 +174,7 @@ def parallel_concat_gradient(d: Backward, xs: list[Sym]) -> Gradients:
 
 
 def _in_place(name: str, combine: str) -> None:
-    @op(name, "x: T, i: int32, v: T -> y: T")
+    @op(name, "x: T, i: int32, v: T -> y: T", T=scatterable(combine))
     def rule(b: Builder, x: Tensor, rows: Tensor, values: Tensor) -> Tensor:
         """`x` itself stays as it was. Row numbers wrap around."""
         require_axes(b, x, 1)
@@ -187,7 +194,7 @@ _in_place("InplaceSub", "sub")
 # Questions about values, layouts and devices
 
 
-@op("ToBool", "input: T -> output: bool")
+@op("ToBool", "input: T -> output: bool", T="bool number")
 def to_bool(b: Builder, x: Tensor) -> Tensor:
     return b.constant(dims.lt(0, x.size), DType.bool) if x.rank else x.ne(0)
 
@@ -202,7 +209,7 @@ def _require_layouts(b: Builder, source: str, target: str) -> None:
     b.require(int(fits), "src_format and dst_format must be orders of the same 4 or 5 letters")
 
 
-@op("DataFormatDimMap", "x: T -> y: T; T=int32")
+@op("DataFormatDimMap", "x: T -> y: T; T=int32", T="integer")
 def map_axes(
     b: Builder, axes: Tensor, *, src_format: str = "NHWC", dst_format: str = "NCHW"
 ) -> Tensor:
@@ -211,7 +218,7 @@ def map_axes(
     return places.gather((axes + rank).apply("rem", rank))
 
 
-@op("DataFormatVecPermute", "x: T -> y: T; T=int32")
+@op("DataFormatVecPermute", "x: T -> y: T; T=int32", T="integer")
 def permute_sizes(
     b: Builder, x: Tensor, *, src_format: str = "NHWC", dst_format: str = "NCHW"
 ) -> Tensor:

@@ -114,6 +114,8 @@ def suppress(
 @op(
     "NonMaxSuppressionV2",
     f"{INPUTS}, iou_threshold: T_threshold -> selected_indices: int32; {DEFAULTS}",
+    T="float",
+    T_threshold="float",
 )
 def suppress_v2(
     b: Builder, boxes: Tensor, scores: Tensor, limit: Tensor, overlap: Tensor
@@ -121,7 +123,12 @@ def suppress_v2(
     return _suppress(boxes, scores, limit, overlap, b.constant(-math.inf, scores.dtype))[0]
 
 
-@op("NonMaxSuppressionV3", f"{INPUTS}, {THRESHOLDS} -> selected_indices: int32; {DEFAULTS}")
+@op(
+    "NonMaxSuppressionV3",
+    f"{INPUTS}, {THRESHOLDS} -> selected_indices: int32; {DEFAULTS}",
+    T="float",
+    T_threshold="float",
+)
 def suppress_v3(
     b: Builder, boxes: Tensor, scores: Tensor, limit: Tensor, overlap: Tensor, least: Tensor
 ) -> Tensor:
@@ -131,6 +138,8 @@ def suppress_v3(
 @op(
     "NonMaxSuppressionV4",
     f"{INPUTS}, {THRESHOLDS} -> selected_indices: int32, valid_outputs: int32; {DEFAULTS}",
+    T="float",
+    T_threshold="float",
 )
 def suppress_v4(
     b: Builder,
@@ -150,6 +159,7 @@ def suppress_v4(
     "NonMaxSuppressionV5",
     f"{INPUTS}, iou_threshold: T, score_threshold: T, soft_nms_sigma: T"
     " -> selected_indices: int32, selected_scores: T, valid_outputs: int32; T=float32",
+    T="float",
 )
 def suppress_v5(
     b: Builder,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from ..dialects.lowering import Lowering
 from ..dialects.tensor import Tensor
 from .gradients import no_gradient
-from .indexing import scatter_nd
-from .operands import require_axes
+from .indexing import nd_scatterable, scatter_nd
+from .operands import require_axes, scatterable
 from .registry import op
-from .slicing import BOUNDS, strided_update
+from .slicing import BOUNDS, Masks, strided_update, with_masks
 from .variables import assigned, is_reference, read_as
 
 REFERENCE = "ref: ref T, indices: Tindices, updates: T -> output_ref: ref T"
@@ -21,8 +21,8 @@ _COMBINES = {"Update": "set", "Add": "add", "Sub": "sub", "Min": "min", "Max": "
 def _scatter(verb: str, combine: str) -> None:
     no_gradient(f"Scatter{verb} ResourceScatter{verb}")
 
-    @op(f"Scatter{verb}", REFERENCE, stateful=True, exact=True)
-    @op(f"ResourceScatter{verb}", RESOURCE, stateful=True, exact=True)
+    @op(f"Scatter{verb}", REFERENCE, stateful=True, exact=True, T=scatterable(combine))
+    @op(f"ResourceScatter{verb}", RESOURCE, stateful=True, exact=True, dtype=scatterable(combine))
     def rule(b: Lowering, handle: Tensor, indices: Tensor, updates: Tensor) -> Tensor | None:
         old = read_as(b, handle, updates.dtype)
         require_axes(b, old, 1, "the variable")
@@ -37,8 +37,14 @@ def _scatter(verb: str, combine: str) -> None:
 def _scatter_nd(verb: str, combine: str) -> None:
     no_gradient(f"ScatterNd{verb} ResourceScatterNd{verb}")
 
-    @op(f"ScatterNd{verb}", REFERENCE, stateful=True, exact=True)
-    @op(f"ResourceScatterNd{verb}", RESOURCE_ND, stateful=True, exact=True)
+    @op(f"ScatterNd{verb}", REFERENCE, stateful=True, exact=True, T=nd_scatterable(combine))
+    @op(
+        f"ResourceScatterNd{verb}",
+        RESOURCE_ND,
+        stateful=True,
+        exact=True,
+        T=nd_scatterable(combine),
+    )
     def rule(
         b: Lowering,
         handle: Tensor,
@@ -67,27 +73,12 @@ for _verb, _combine in _COMBINES.items():
 @op(
     "ResourceStridedSliceAssign", f"ref: resource, {BOUNDS}, value: T ->", stateful=True, exact=True
 )
+@with_masks
 def strided_slice_assign(
-    b: Lowering,
-    handle: Tensor,
-    *operands: Tensor,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    b: Lowering, masks: Masks, handle: Tensor, *operands: Tensor
 ) -> Tensor | None:
-    new = strided_update(
-        b,
-        read_as(b, handle, operands[-1].dtype),
-        *operands,
-        begin_mask=begin_mask,
-        end_mask=end_mask,
-        ellipsis_mask=ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
-    return assigned(b, handle, new)
+    old = read_as(b, handle, operands[-1].dtype)
+    return assigned(b, handle, strided_update(b, masks, old, *operands))
 
 
 no_gradient("StridedSliceAssign ResourceStridedSliceAssign")

@@ -157,8 +157,8 @@ def assign_variable(
 
 
 def _assign_with(name: str, function: str) -> None:
-    @op(name, ASSIGN_REFERENCE, stateful=True, exact=True)
-    @op(f"{name}VariableOp", ASSIGN_RESOURCE, stateful=True, exact=True)
+    @op(name, ASSIGN_REFERENCE, stateful=True, exact=True, T="number")
+    @op(f"{name}VariableOp", ASSIGN_RESOURCE, stateful=True, exact=True, dtype="number")
     def rule(b: Lowering, handle: Tensor, value: Tensor) -> Tensor | None:
         old = read_as(b, handle, value.dtype)
         return assigned(b, handle, old.apply(function, b.with_shape(value, old.shape, "the value")))
@@ -168,8 +168,8 @@ _assign_with("AssignAdd", "add")
 _assign_with("AssignSub", "sub")
 
 
-@op("CountUpTo", "ref: ref T -> output: T", stateful=True)
-@op("ResourceCountUpTo", "resource: resource -> output: T", stateful=True)
+@op("CountUpTo", "ref: ref T -> output: T", stateful=True, T="integer")
+@op("ResourceCountUpTo", "resource: resource -> output: T", stateful=True, T="integer")
 def count_up_to(b: Lowering, handle: Tensor, *, limit: int, T: DType) -> Tensor:
     count = read_as(b, handle, T)
     b.require_rank(count, 0, "the counter")

@@ -36,6 +36,7 @@ def _folded(at: Tensor, size: Dim, mode: str) -> Tensor:
 @op(
     "ImageProjectiveTransformV3",
     f"{OPERANDS}, fill_value: float32 -> transformed_images: dtype",
+    dtype="real",
 )
 def transform(
     b: Builder,
@@ -89,7 +90,7 @@ def transform(
     return depth.eq(0).expand(3).select(fill, found.cast(images.dtype))
 
 
-@op("ImageProjectiveTransformV2", f"{OPERANDS} -> transformed_images: dtype")
+@op("ImageProjectiveTransformV2", f"{OPERANDS} -> transformed_images: dtype", dtype="real")
 def transform_v2(
     b: Builder, *operands: Tensor, interpolation: str, fill_mode: str = "CONSTANT"
 ) -> Tensor:

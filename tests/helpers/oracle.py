@@ -17,6 +17,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 import tfnative as tn
+from helpers import dtypes
 
 TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "complex64": 1e-5}
 DOUBLE_TOLERANCE = 1e-11
@@ -69,7 +70,7 @@ class _Row:
 
     def __init__(self, case, hide_sizes):
         self.case, self.hide_sizes = case, hide_sizes
-        self.feeds, self.constants = {}, {}
+        self.feeds, self.constants, self.operands = {}, {}, []
         args = op_def_registry.get(case.op_type).input_arg
         build = getattr(tf.raw_ops, case.op_type)
         names = list(inspect.signature(build).parameters)[: len(args)]  # Python renames some
@@ -81,6 +82,7 @@ class _Row:
                 inputs[name].set_shape(np.shape(x))
         made = tf.nest.flatten(build(**inputs, **case.attrs))
         self.fetches = [each.name for each in made]
+        self.node = getattr(made[0], "op", made[0]).name
 
     def _input(self, x):
         fed = isinstance(x, np.ndarray | np.generic)
@@ -90,6 +92,7 @@ class _Row:
             narrow = {"i": np.int32, "f": np.float32 if array.size else np.int32, "S": object}
             array = array.astype(narrow.get(array.dtype.kind, array.dtype))
         made = tf.compat.v1.placeholder(tf.as_dtype(array.dtype))
+        self.operands.append(array)
         (self.feeds if fed else self.constants)[made.name] = array
         if fed and self.hide_sizes and array.dtype.kind == "f" and array.ndim:
             sizes = tf.compat.v1.placeholder(tf.int32)
@@ -169,12 +172,16 @@ def check_all(cases, hide_sizes=False):
     """Require TensorFlow's dtypes, shapes and values, or its error class, of every case.
 
     With `hide_sizes`, the sizes of fed floats depend on data, so that rules see only symbols.
+    Each op's first good row must also compile with the other kinds of dtype that the op declares.
     """
     rows, graph = _prepare(cases, hide_sizes)
     good = [row for row in rows if not row.error]
     groups = [good[k : k + ROWS_PER_SESSION] for k in range(0, len(good), ROWS_PER_SESSION)]
     groups += [[row] for row in rows if row.error]
     faults = [fault for group in groups for fault in _faults(graph, group)]
+    for row in {row.case.op_type: row for row in reversed(good)}.values():
+        for name, dtype, error in dtypes.failures(graph, row.node, row.operands):
+            faults.append(f"{row.case} is said to take {name}={dtype}, but: {error!r}")
     assert not faults, "\n\n".join(faults)
 
 

@@ -3,11 +3,14 @@
 from inspect import Parameter
 
 import numpy as np
+import pytest
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import kernels, op_def_registry
 
+import tfnative as tn
+from helpers.plain_graphs import Nodes
 from tfnative.compiler.ops import OPS
-from tfnative.compiler.ops.registry import Arg
+from tfnative.compiler.ops.registry import KINDS, Arg
 from tfnative.protos.dtypes import DType
 from tfnative.protos.values import PartialShape
 
@@ -61,6 +64,40 @@ def differences(ours):
             continue
         elif (expected := their_default(attrs[name])) != default:
             yield f"{name} defaults to {expected!r}, not {default!r}"
+
+
+# TensorFlow's kernels for complex numbers that we lack.
+REAL_ONLY = """ClipByValue SegmentProd UnsortedSegmentProd ScatterMul ScatterDiv ResourceScatterMul
+    ResourceScatterDiv EditDistance"""
+
+
+def test_ops_take_the_numbers_that_tensorflows_cpu_kernels_take():
+    lacking = set()
+    for kernel in kernels.get_all_registered_kernels().kernel:
+        if kernel.device_type == "CPU" and kernel.op in OPS:
+            allowed = {
+                a.name: a.allowed_values.list.type for a in op_def_registry.get(kernel.op).attr
+            }
+            for each in kernel.constraint:
+                kinds = OPS[kernel.op].kinds.get(each.name, KINDS["any"])
+                for number in each.allowed_values.list.type:
+                    dtype = DType.from_number(number)
+                    is_valid = number in (allowed.get(each.name) or [number])
+                    if is_valid and dtype.kind in "biufc" and dtype.kind not in kinds:
+                        lacking.add((kernel.op, dtype.kind))
+    assert lacking == {(name, "c") for name in REAL_ONLY.split()} | {("ResourceScatterNdSub", "b")}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "error"),
+    [("Softsign", np.int32, "InvalidArgument"), ("Unique", np.complex64, "Unimplemented")],
+)
+def test_another_dtype_is_refused(name, dtype, error):
+    nodes = Nodes()
+    nodes.op(name, nodes.placeholder("x", dtype), name="y", T=dtype)
+    message = f"'y'.*does not take {dtype.__name__} for T; cast"
+    with pytest.raises(getattr(tn.errors, f"{error}Error"), match=message):
+        tn.Session(nodes.graph()).run("y:0", {"x:0": np.ones(2, dtype)})
 
 
 def test_signatures_and_defaults_are_tensorflows():

@@ -40,10 +40,11 @@ def environment_folder(task: str) -> Path:
     return usual if suits else ROOT / f".venv-{version}"
 
 
-def oldest_dependencies(project: str) -> list[str]:
+def oldest_dependencies(project: bytes) -> list[str]:
     import tomllib  # an older Python lacks it, and must get as far as being told so
 
-    return [each.replace(">=", "==") for each in tomllib.loads(project)["project"]["dependencies"]]
+    floors = tomllib.loads(project.decode())["project"]["dependencies"]
+    return [each.replace(">=", "==") for each in floors]
 
 
 def install(task: str, folder: Path) -> None:
@@ -54,9 +55,10 @@ def install(task: str, folder: Path) -> None:
     print(f"Installing what '{task}' needs into {folder.name} ...", flush=True)
     if not (folder / "bin" / "pip").exists():
         venv.create(folder, with_pip=True, symlinks=True)
-    pins = oldest_dependencies(project.decode()) if task == "oldest" else []
     pip = [folder / "bin" / "python", "-m", "pip", "install", "-q"]
-    subprocess.run([*pip, *TASKS[task][0], *pins], cwd=ROOT, check=True)
+    subprocess.run([*pip, *TASKS[task][0]], cwd=ROOT, check=True)
+    if task == "oldest":  # apart from the rest, or pip would pick an older TensorFlow to match
+        subprocess.run([*pip, "--no-warn-conflicts", *oldest_dependencies(project)], check=True)
     stamp.write_bytes(project)
 
 
@@ -72,8 +74,10 @@ def main() -> int:
     except subprocess.CalledProcessError:
         sys.exit("The installation failed; the reason is above.")
     path = f"{folder / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
-    command = [*TASKS[task][1], *arguments]
-    return subprocess.run(command, cwd=ROOT, env={**os.environ, "PATH": path}).returncode
+    environment = {**os.environ, "PATH": path}
+    if task == "oldest":  # TensorFlow, the oracle, asks for a newer protobuf than it needs
+        environment["TEMORARILY_DISABLE_PROTOBUF_VERSION_CHECK"] = "true"  # as 5.28 spells it
+    return subprocess.run([*TASKS[task][1], *arguments], cwd=ROOT, env=environment).returncode
 
 
 if __name__ == "__main__":

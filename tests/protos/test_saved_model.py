@@ -98,8 +98,9 @@ def test_an_asset_must_be_the_models_own(tmp_path, name):
 
 
 def test_handles_that_share_a_variable_have_one_key():
-    attr = {"shared_name": {"s": b"v"}, "dtype": {"type": DType.int64.number}}
-    graph = schema.GraphDef(node=[{"name": n, "op": "VarHandleOp", "attr": attr} for n in "ab"])
+    graph = schema.GraphDef(node=[{"name": n, "op": "VarHandleOp"} for n in "ab"])
+    for node in graph.node:
+        node.attr["shared_name"].s, node.attr["dtype"].type = b"v", DType.int64.number
     assert saved_model.checkpoint_bindings(graph) == [
         saved_model.Binding("a", "a", "", DType.int64)
     ]

@@ -162,6 +162,7 @@ def _latest(state_path: str) -> str | None:
     named: str = formats.parse_text(text, CheckpointState, state_path).model_checkpoint_path
     if not named:
         return None
+    named = os.fsdecode(named.encode())  # TensorFlow's names are UTF-8 on disk, in any locale
     # The name may be absolute, and from before the folder was copied or moved.
     folder = os.path.dirname(state_path)
     beside = os.path.join(folder, re.split(r"[/\\]", path_text(named))[-1])

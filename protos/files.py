@@ -26,6 +26,7 @@ from .table import MAGIC
 MAX_FILE_BYTES = 2**31 - 1  # the limit of protocol buffers, and so of TensorFlow
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")  # their contents have no mark
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,10 @@ def _read_file(path: Path) -> Array:
         tail = os.pread(file.fileno(), len(MAGIC), max(size - len(MAGIC), 0))
         if tail == MAGIC or re.search(r"\.data-\d+-of-\d+$", path.name):  # raw data has no mark
             raise _checkpoint_error(path)
+        if path.name in _SAVED_MODEL_EXTRAS and path.with_name(_SAVED_MODEL_FILES[0]).exists():
+            raise InvalidArgumentError(
+                f"{path} is a SavedModel's notes on its graph; give the folder"
+            )
         if size > MAX_FILE_BYTES:
             raise ResourceExhaustedError(
                 f"{path} has {size} bytes, but a model file is limited to 2 GiB; "

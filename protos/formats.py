@@ -93,7 +93,8 @@ def parse_binary(data: bytes | memoryview, kind: Any, name: str) -> Message:
 def decode_text(data: bytes | memoryview) -> str | None:
     """The text in `data`, or None if it is binary. Stray bytes become escapes, so none is lost."""
     encoding = _encoding(data)
-    return encoding and str(data, encoding, "backslashreplace")
+    text = encoding and str(data, encoding, "backslashreplace")
+    return text.replace("\r", "\n") if text and "\n" not in text else text  # a comment must end
 
 
 def _encoding(data: bytes | memoryview) -> str | None:

@@ -2,35 +2,48 @@
 
 from __future__ import annotations
 
+import os
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from ..protos.disk import os_errors
 from ..protos.dtypes import Array
 from ..protos.errors import InvalidArgumentError, NotFoundError
+from ..protos.formats import LFS_MAGIC, LFS_POINTER
 from .drafts import replacing
 
+_NO_ARRAY = "not a whole .npy or .npz file of numbers; write it with numpy.save"
 
-def read_array(name: str, path: Path) -> Any:
+
+def read_array(name: str, path: Path) -> Array:
     """A .npy file, or the only array or the array `name` of a .npz file."""
-    try:
-        found = np.load(path, allow_pickle=False)
-        if isinstance(found, np.ndarray):
-            return found
-        with found:
-            if name not in found.files and len(found.files) != 1:
-                raise KeyError(found.files)
-            return found[name if name in found.files else found.files[0]]
-    except KeyError as error:
-        raise NotFoundError(f"{path} has no array named {name!r}; it has {error}") from None
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is no plain, whole NumPy file"
-        raise InvalidArgumentError(
-            f"cannot read {path} for the feed {name!r}: {cause}; write it with numpy.save"
-        ) from None
+    action = f"read {path} for the feed {name!r}"
+    with os_errors(action), path.open("rb") as file:
+        try:
+            return _array_in(file, name)
+        except KeyError as error:
+            raise NotFoundError(f"{path} has no array named {name!r}; it has {error}") from None
+        except (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error):
+            is_pointer = file.seekable() and os.pread(file.fileno(), len(LFS_MAGIC), 0) == LFS_MAGIC
+            cause = LFS_POINTER if is_pointer else _NO_ARRAY
+            raise InvalidArgumentError(f"cannot {action}: it is {cause}") from None
+
+
+def _array_in(file: BinaryIO, name: str) -> Array:
+    found = np.load(file, allow_pickle=False)
+    if not isinstance(found, np.ndarray):
+        if name not in found.files and len(found.files) != 1:
+            raise KeyError(found.files)
+        found = found[name if name in found.files else found.files[0]]
+    if not isinstance(found, np.ndarray):  # a zip archive of something else
+        raise ValueError
+    return found
 
 
 def plain(array: Array, with_values: bool) -> dict[str, Any]:

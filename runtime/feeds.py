@@ -43,6 +43,7 @@ class Feed:
         dtype = self.dtype.numpy
         if array.size and array.dtype.kind not in _ACCEPTED_KINDS[dtype.kind]:
             given = type(value).__name__ if array.dtype.kind == "O" else array.dtype.name
+            given = "text" if array.dtype.kind in "SU" else given
             raise self._refuse(f"is {given}, but the tensor is {self.dtype}; convert it first")
         if not self.shape.admits(array.shape):
             raise self._refuse(

@@ -7,13 +7,16 @@ import re
 import shlex
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import tfnative as tn
 from helpers.plain_graphs import Nodes
 from tfnative import cli
+from tfnative.protos.schema import GraphDef
 
 X, WEIGHTS = np.float32([[1, -2, 3]]), np.arange(6, dtype=np.float32).reshape(3, 2)
 Y = np.maximum(X @ WEIGHTS, 0)
@@ -32,6 +35,12 @@ def folder(tmp_path, monkeypatch):
     Path("cut.npz").write_bytes(b"PK\x03\x04cut")
     Path("op.mlir").write_text('"prim.exp"() : () -> ()')
     Path("open.mlir").write_text('"tfn.func"() ({ }) : () -> ()')
+    Path("pointer.npy").write_text("version https://git-lfs.github.com/spec/v1")
+    Path("saved").mkdir()
+    Path("saved/saved_model.pb").touch()
+    Path("saved/fingerprint.pb").write_bytes(b"\x08\x01\x10\x02\x3a\x011")
+    with zipfile.ZipFile("notes.zip", "w") as archive:
+        archive.writestr("notes.txt", "no array")
     np.save("x.npy", X)
     np.savez("two.npz", a=X, b=X)
 
@@ -209,6 +218,10 @@ def test_profile_ends_with_a_command_that_shows_the_slowest_step(output):
         ("run m.pb --feed x=[[1,...,3]]", "neither a file nor a value"),
         ("ir m.pb --node prodcut", "did you mean 'product'"),
         ("run m.pb --feed x=[1,2]", "has the shape [2]"),
+        ("run m.pb --feed x=[['1',2,3]]", "is text"),
+        ("run m.pb --feed x=pointer.npy", "git lfs pull"),
+        ("ir m.pb --feed x=notes.zip", "cannot read notes.zip"),
+        ("inspect saved/fingerprint.pb", "give the folder"),
         ("run m.pb --feed x={1:2}", "is dict"),
         ("run m.pb --feed x=x.npy --fetch prodcut", "product"),
         ("run m.pb --feed x=x.npy --threads 0", "positive integer"),
@@ -248,6 +261,29 @@ def test_wrong_usage_exits_with_2(capsys, line):
     with pytest.raises(SystemExit, match="2"):
         cli.main(line.split())
     assert capsys.readouterr().err.startswith("usage: tfnative")
+
+
+def test_a_text_graph_whose_lines_end_in_carriage_returns(output):
+    text = (Path(__file__).parent.parent / "docs/tiny.pbtxt").read_text()
+    Path("old.txt").write_text(text, newline="\r")
+    assert "[[0. 2. 5.]]" in output("run old.txt --feed x=[[1,2]]")
+
+
+def test_accents_in_a_locale_that_has_none():
+    g = tn.Graph()
+    g.ops.neg(g.variable(2.0, name="w"), name="y")
+    with tn.Session(g) as session:
+        session.run_init()
+        session.save("saves/modèle")
+        session.save("saves/other")
+    Path("saves/checkpoint").write_text('model_checkpoint_path: "modèle"', encoding="utf-8")
+    graph_def = GraphDef.FromString(g.to_graph_def())
+    next(node for node in graph_def.node if node.name == "y").name = "é"
+    Path("w.pb").write_bytes(graph_def.SerializeToString())
+    environment = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "tfnative", "run", "w.pb", "--restore", "saves"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.stderr, done.stdout) == ("", "\\xe9: float32[]\n-2.0\n")
 
 
 def test_the_real_process_is_quiet_when_its_reader_leaves():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -182,6 +183,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--html, --dump-dir and --dot show every node; leave out --node")
     if args.command == "ir" and args.after and (args.html or args.dump_dir):
         parser.error("--html and --dump-dir write every stage; leave out --after")
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a graph's names may hold any letter
     try:
         status = getattr(import_module(".runtime.commands", __package__), args.command)(args)
         sys.stdout.flush()

@@ -53,7 +53,9 @@ class _Parser:
     def fail(self, message: str) -> NoReturn:
         line = self._text.count("\n", 0, self.position) + 1
         column = self.position - self._text.rfind("\n", 0, self.position)
-        raise InvalidArgumentError(f"{self._source}:{line}:{column}: {message}")
+        ahead = self._text[self.position : self.position + 20].partition("\n")[0]
+        place = f"at {ahead!r}" if ahead else "at the end of the text"
+        raise InvalidArgumentError(f"{self._source}:{line}:{column}: {message}, {place}")
 
     def _advance(self, position: int) -> None:
         space = _SPACE.match(self._text, position)

@@ -9,11 +9,13 @@ from tfnative.compiler.codegen.targets import TARGETS
 from tfnative.passes import (
     pack,
     pipeline,
+    push_slices,
     schedule,
     split_products,
     split_reductions,
     tile_transposes,
     unroll_windows,
+    winograd,
 )
 from tfnative.runtime import native, specialiser
 
@@ -78,6 +80,9 @@ def as_if_large(chosen):
         (pack, "MIN_TURNED_COLUMNS", 8),
         (tile_transposes, "MIN_ELEMENTS", 0),
         (unroll_windows, "MIN_COST", 0),
+        (push_slices, "MIN_DROPPED", 1),
+        (winograd, "MIN_PRODUCTS", 0),
+        (winograd, "MIN_GAIN", 0),
     ]
     with target(replace(chosen, l2=2048)), ExitStack() as patches:
         for limit in limits:

@@ -79,7 +79,11 @@ class Generator:
                 shape[shape.index(max(n for n in shape if n != PROBE_BATCH))] = 2
             self.feed(shape, self.random.choice(DTYPES))
         ops = [getattr(self, name) for name in sorted(dir(self)) if name.startswith("op_")]
-        ops = ops + [self.op_binary, self.op_convolve] * 2 + [self.op_reduce, self.op_matmul]
+        ops = (
+            ops
+            + [self.op_binary, self.op_convolve, self.op_gradient] * 2
+            + [self.op_reduce, self.op_matmul]
+        )
         ops = self.random.sample(ops, self.random.randint(5, len(ops)))
         wanted = len(self.nodes) + self.random.randint(3, 18)
         for _ in range(200):
@@ -334,7 +338,7 @@ class Generator:
 
     def op_convolve(self, x):
         _need(x.rank == 4 and x.dtype == np.float32 and x.is_static(3) and min(x.shape) > 0)
-        window = [self.random.randint(1, 3) for _ in range(2)]
+        window = [3, 3] if self.chance(0.3) else [self.random.randint(1, 3) for _ in range(2)]
         stride, padding = self.random.choice([1, 1, 2]), self.random.choice(["SAME", "VALID"])
         _need(padding == "SAME" or all(x.is_static(k) and x.shape[k] >= 3 for k in (1, 2)))
         strides, kind = [1, stride, stride, 1], self.random.randrange(5)
@@ -344,10 +348,23 @@ class Generator:
         function = tf.nn.depthwise_conv2d if kind == 1 else tf.nn.conv2d
         outputs = self.random.choice([1, 2] if kind == 1 else SIZES)
         weights = self.operand([*window, x.shape[3], outputs], x.dtype, 1)
-        exact = window != [3, 3] or outputs < 12  # or else Winograd's method may round
+        exact = window != [3, 3] or stride > 1 or kind == 1  # or else Winograd's method may round
         self.epilogue(
             self.add(lambda a, b: function(a, b, strides, padding), x, weights, exact=exact)
         )
+
+    def op_gradient(self, y):
+        """TensorFlow's own gradient graph, for an earlier node. Winograd's method may round."""
+        sources = [x for x in self.nodes if x.kind == "f" and x is not y]
+        _need(y.kind == "f" and sources)
+
+        def gradient(a, b, weights):
+            [found] = tf.gradients(a, b, weights)
+            _need(found is not None)
+            return tf.ensure_shape(tf.convert_to_tensor(found), b.shape)
+
+        xs = y, self.random.choice(sources), self.operand(y.shape, y.dtype, 1)
+        self.add(gradient, *xs, exact=False, jumps=True)
 
     def feeds(self, batch):
         found = {

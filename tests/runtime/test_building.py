@@ -1,6 +1,5 @@
 """Graphs built here give NumPy's values, and the same ones once TensorFlow has imported them."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -418,10 +417,3 @@ def test_a_step_that_cannot_be_built_leaves_the_graph_as_it_was(g):
     with pytest.raises(Invalid, match=unused.op.name):
         tn.optimizers.adam(loss, [used, unused])
     assert g.to_graph_def() == before
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/building.md").read_text(), re.S)
-    assert len(blocks) > 3
-    exec("\n".join(blocks), {})

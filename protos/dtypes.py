@@ -12,6 +12,8 @@ from .errors import InvalidArgumentError, UnimplementedError
 
 Array: TypeAlias = NDArray[Any]
 
+# For each kind of tensor, the kinds of NumPy array from which one can be made.
+SOURCE_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc", "O": "OSU"}
 REFERENCE_OFFSET = 100  # a reference dtype's number is its base's plus this
 
 

@@ -11,14 +11,12 @@ import numpy as np
 from ..compiler.frontend.attributes import attr_kinds
 from ..compiler.ops import OpDef
 from ..protos.attrs import encode
-from ..protos.dtypes import Array, DType
+from ..protos.dtypes import SOURCE_KINDS, Array, DType
 from ..protos.errors import InvalidArgumentError
 from ..protos.schema import AttrValue, Message
 from ..protos.tensors import array_dtype, from_numpy
 from ..protos.values import FunctionRef, PartialShape
 
-# The kinds of array from which each kind of tensor can be made.
-_SOURCES = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc", "O": "OSU"}
 _PYTHON = {"b": DType.bool, "f": DType.float32, "c": DType.complex128}
 
 # Attributes that TensorFlow demands or users often give, and that no rule looks at.
@@ -77,7 +75,7 @@ def natural_dtype(values: Sequence[Any], default: DType | None = None) -> DType:
             return DType.of(value.dtype)
     arrays = [array for array in map(_array, values) if array.size]
     kinds = {array.dtype.kind for array in arrays}
-    if default is not None and kinds <= set(_SOURCES.get(default.kind, "iu")):
+    if default is not None and kinds <= set(SOURCE_KINDS.get(default.kind, "iu")):
         return default
     if kinds & set("OSU"):
         return DType.string
@@ -91,7 +89,7 @@ def as_tensor(value: Any, dtype: DType) -> Message:
     """A TensorProto. Floats are rounded to fit, but no other value may change."""
     array, target = _array(value), array_dtype(dtype)
     if dtype in (DType.resource, DType.variant) or (
-        array.size and array.dtype.kind not in _SOURCES[target.kind]
+        array.size and array.dtype.kind not in SOURCE_KINDS[target.kind]
     ):
         raise InvalidArgumentError(
             f"cannot make a {dtype} tensor of {array.dtype} values; convert them first"

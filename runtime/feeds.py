@@ -9,11 +9,11 @@ import numpy as np
 
 from ..compiler.codegen.abi import MAX_RANK
 from ..compiler.frontend.nodes import TensorName
-from ..protos.dtypes import Array, DType
+from ..protos.dtypes import SOURCE_KINDS, Array, DType
 from ..protos.errors import InvalidArgumentError, UnimplementedError
 from ..protos.values import PartialShape
 
-_ACCEPTED_KINDS = {"b": "biu", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc", "O": "OSU"}
+_ACCEPTED_KINDS = SOURCE_KINDS | {"b": "biu"}  # 0 and 1 may be fed for a bool
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from ..compiler.codegen.interface import Timing
 from ..compiler.frontend.nodes import TensorName
 from ..protos.errors import InvalidArgumentError
-from ..protos.schema import RunOptions
+from ..protos.schema import Message, RunMetadata, RunOptions
 from . import options
 from .graph import Operation, Output
 
@@ -68,8 +70,24 @@ class Runner:
 
     def run_and_fetch_metadata(self) -> Run:
         """Like `run`, with the time of each kernel in the metadata's `step_stats`."""
-        from . import profile
-
         values, timings = self._session._run_timed(self._wanted(), self._feeds, self._timeout)
         started = time.time_ns() - max((x.start + x.total for x in timings), default=0)
-        return Run(values[: len(self._fetches)], profile.run_metadata(timings, started))
+        return Run(values[: len(self._fetches)], _run_metadata(timings, started))
+
+
+def _run_metadata(timings: Sequence[Timing], started: int) -> Message:
+    """A RunMetadata with one entry for each step. `started` is in nanoseconds since the epoch."""
+    metadata = RunMetadata()
+    device = metadata.step_stats.dev_stats.add(device="/device:CPU:0")
+    for each in timings:
+        device.node_stats.add(
+            node_name=next(iter(each.step.nodes), each.step.kind),
+            timeline_label=f"{each.step.kind}: {', '.join(each.step.nodes)}",
+            all_start_micros=(started + each.start) // 1000,
+            all_start_nanos=started + each.start,
+            op_end_rel_micros=each.total // 1000,
+            op_end_rel_nanos=each.total,
+            all_end_rel_micros=each.total // 1000,
+            all_end_rel_nanos=each.total,
+        )
+    return metadata

@@ -18,7 +18,7 @@ from .protos.errors import OpError
 
 
 def _command(commands: Any, name: str, summary: str, example: str) -> argparse.ArgumentParser:
-    """The function of its name in `runtime.commands` runs it."""
+    """The module of its name in `runtime.commands` runs it."""
     parser: argparse.ArgumentParser = commands.add_parser(
         name,
         help=summary,
@@ -186,7 +186,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # a graph's names may hold any letter
     try:
-        status = getattr(import_module(".runtime.commands", __package__), args.command)(args)
+        status = import_module(f".runtime.commands.{args.command}", __package__).main(args)
         sys.stdout.flush()
     except OpError as error:
         print(f"tfnative: {type(error).__name__}: {error}", file=sys.stderr)

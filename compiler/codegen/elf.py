@@ -12,9 +12,9 @@ import mmap
 import struct
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
 
 from ...protos.errors import InternalError, PermissionDeniedError
+from .elf_format import Section, sections
 
 _SYMTAB, _RELA, _NOBITS = 2, 4, 8  # types of section
 _WRITABLE, _LOADED = 1, 2  # their flags
@@ -22,19 +22,6 @@ _ABSOLUTE, _RELATIVE, _CALL, _RELATIVE_64 = 1, 2, 4, 24  # types of relocation
 _THROUGH_TABLE = (9, 41, 42)
 _JUMP = b"\xff\x25\x02\x00\x00\x00\x90\x90"  # to the address in the 8 bytes that follow
 _STUB = len(_JUMP) + 8
-
-
-class _Section(NamedTuple):
-    name: int
-    type: int
-    flags: int
-    address: int
-    offset: int
-    size: int
-    link: int
-    info: int
-    alignment: int
-    entry_size: int
 
 
 @cache
@@ -47,10 +34,7 @@ class Image:
     """An object, linked against the process and `imports`. It is unloaded with this object."""
 
     def __init__(self, code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> None:
-        (table,), (count,) = struct.unpack_from("<Q", code, 40), struct.unpack_from("<H", code, 60)
-        self._code, self._imports = code, imports
-        headers = struct.iter_unpack("<IIQQQQIIQQ", code[table : table + 64 * count])
-        self._sections = list(map(_Section._make, headers))
+        self._code, self._imports, self._sections = code, imports, sections(code)
         symbols = next(each for each in self._sections if each.type == _SYMTAB)
         self._place(stubs=symbols.size // symbols.entry_size)
         names = self._link(symbols)
@@ -65,7 +49,7 @@ class Image:
         """Never unload the code, not even as the interpreter shuts down."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._memory))
 
-    def _contents(self, section: _Section) -> bytes:
+    def _contents(self, section: Section) -> bytes:
         return self._code[section.offset : section.offset + section.size]
 
     def _place(self, stubs: int) -> None:
@@ -85,7 +69,7 @@ class Image:
             if (section := self._sections[number]).type != _NOBITS:
                 self._memory[offset : offset + section.size] = self._contents(section)
 
-    def _link(self, symbols: _Section) -> dict[str, int]:
+    def _link(self, symbols: Section) -> dict[str, int]:
         strings, names, targets = self._contents(self._sections[symbols.link]), {}, []
         entries = struct.iter_unpack("<IBBHQQ", self._contents(symbols))
         for number, (start, _, _, section, value, _) in enumerate(entries):

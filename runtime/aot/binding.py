@@ -15,10 +15,10 @@ from contextlib import contextmanager
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_void_p
 from typing import Any, BinaryIO
 
+from ...compiler.codegen import elf_format
 from ...compiler.codegen.support.c_entry_types import NAME_SECTION, VERSION, ModelInfo
 from ...protos import errors
 from ...protos.disk import os_errors
-from . import elf
 
 _SHARED_OBJECT = 3  # an ELF type
 _ERRORS = {error.error_code: error for error in errors.BY_NAME.values()}
@@ -134,9 +134,11 @@ def _prefix(file: BinaryIO, label: str) -> str:
     if not file.tell():
         raise _not_a_model(label)
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        file_type, machine = elf.kind(data) or (None, "")
+        file_type, machine = elf_format.kind(data) or (None, "")
         try:
-            section = elf.section(data, NAME_SECTION) if file_type == _SHARED_OBJECT else None
+            section = (
+                elf_format.section(data, NAME_SECTION) if file_type == _SHARED_OBJECT else None
+            )
         except struct.error:
             raise errors.DataLossError(f"{label} is cut off; copy or compile it again") from None
         if section is None:

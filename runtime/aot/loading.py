@@ -14,12 +14,10 @@ import numpy as np
 
 from ...compiler.codegen.support.c_entry_types import Tensor, TensorInfo
 from ...protos.disk import StrPath, open_file, os_errors, path_text
-from ...protos.dtypes import Array, DType
+from ...protos.dtypes import SOURCE_KINDS, Array, DType
 from ...protos.errors import FailedPreconditionError, InvalidArgumentError, ResourceExhaustedError
 from ..cores import available_cores, checked_threads
 from .binding import Binding
-
-_CONVERTIBLE = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}  # kinds, from lists
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class _Port:
         except (ValueError, TypeError):
             raise self._refuse("is not an array") from None
         if array.dtype.newbyteorder("=") != dtype:
-            fits = not array.size or array.dtype.kind in _CONVERTIBLE[dtype.kind]
+            fits = not array.size or array.dtype.kind in SOURCE_KINDS[dtype.kind]
             if hasattr(value, "dtype") or not fits:
                 raise self._refuse(f"is {array.dtype}")
             if dtype.kind in "iu" and not np.array_equal(array.astype(dtype), array):

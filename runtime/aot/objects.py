@@ -10,12 +10,11 @@ import struct
 from collections.abc import Iterator
 from itertools import chain
 
-from ...compiler.codegen import machine
+from ...compiler.codegen import elf_format, machine
 from ...compiler.codegen.program import WEIGHT_ALIGNMENT
 from ...compiler.codegen.support.c_entry import FUNCTIONS
 from ...compiler.ir.printer import quote
 from .. import native
-from . import elf
 from .library import Library
 
 MAX_TEXT_WEIGHTS = 1 << 18  # bytes; more go into a file beside the text
@@ -41,9 +40,9 @@ def _object(library: Library) -> tuple[int, Iterator[bytes]]:
         source = _source(library, _defined(b"\1" * WEIGHT_ALIGNMENT))
         code = bytearray(machine.object_code(source, library.model.target))
     code += bytes(-len(code) % WEIGHT_ALIGNMENT)
-    section = elf.section(code, _SECTION)
+    section = elf_format.section(code, _SECTION)
     if section and library.weight_bytes:
-        struct.pack_into("<QQ", code, section.header + elf.PLACE, len(code), library.weight_bytes)
+        elf_format.move(code, section, len(code), library.weight_bytes)
     return len(code) + library.weight_bytes, chain([bytes(code)], library.weight_pieces())
 
 

@@ -144,7 +144,7 @@ def test_results_belong_to_the_caller(session):
         ("total:0", {}, "'x:0'"),
         ("total:0", {"x": X.T}, r"'x:0' has the shape \[3, 2\]"),
         ("total:0", {"x": X.astype(complex)}, "'x:0' is complex128"),
-        ("total:0", {"x": [["a", "b", "c"]]}, "'x:0' is str"),
+        ("total:0", {"x": [["a", "b", "c"]]}, "'x:0' is text"),
         ("total:0", {"x": None}, "'x:0' is NoneType"),
         ("total:0", {"x": [[1, 2, 3], [4]]}, "'x:0' is not an array"),
         ("negative:0", {"any": np.zeros([1] * 33)}, "rank 33"),

@@ -1,8 +1,9 @@
-"""Runs a model here and in TensorFlow, and finds the first node at which they part."""
+"""`tfnative check`: runs a model here and in TensorFlow, and finds where they first part."""
 
 from __future__ import annotations
 
 import os
+from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -10,22 +11,39 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.frontend.node import PLACEHOLDERS, is_back_edge
-from ..compiler.frontend.nodes import Node, NodeTable, TensorName
-from ..compiler.frontend.ordering import depth_first
-from ..compiler.ops import OPS
-from ..protos.dtypes import Array, DType
-from ..protos.errors import FailedPreconditionError, UnknownError
-from ..protos.saver import VARIABLE_OPS
-from .checkpoints import Variable
-from .graph import Graph
-from .session import Session
-from .terminal import printable
+from ...compiler.frontend.node import PLACEHOLDERS, is_back_edge
+from ...compiler.frontend.nodes import Node, NodeTable, TensorName
+from ...compiler.frontend.ordering import depth_first
+from ...compiler.ops import OPS
+from ...protos.dtypes import Array, DType
+from ...protos.errors import FailedPreconditionError, InvalidArgumentError, UnknownError
+from ...protos.saver import VARIABLE_OPS
+from ..checkpoints import Variable
+from ..graph import Graph
+from ..session import Session
+from ..terminal import print_json, printable
+from . import feed_flags
+from .model_flags import open_model, open_session
 
 TOLERANCES = {2: 1e-2, 4: 1e-3, 8: 1e-9}  # by the bytes of a real number
 _UNCOMPARED = (*PLACEHOLDERS, *VARIABLE_OPS, "Const")
 
 Values = Mapping[TensorName, Any]
+
+
+def main(args: Namespace) -> int:
+    if args.tolerance is not None and not 0 <= args.tolerance < np.inf:
+        raise InvalidArgumentError(f"--tolerance is {args.tolerance}; give a number from 0 up")
+    with open_model(args) as (graph, ends):
+        given, fetches = feed_flags.values(ends, args.feed), ends.fetches(args.fetch)
+        feeds = feed_flags.with_the_rest(ends, given, fetches.values())
+        with open_session(graph, args) as session:
+            found = check(session, feeds, fetches, args.tolerance)
+    if args.json:
+        print_json(found)
+    else:
+        print(render(found))
+    return 0 if found["agrees"] else 1
 
 
 def check(

@@ -12,11 +12,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..protos.disk import os_errors
-from ..protos.dtypes import Array
-from ..protos.errors import InvalidArgumentError, NotFoundError
-from ..protos.formats import LFS_MAGIC, LFS_POINTER
-from .drafts import replacing
+from ...protos.disk import os_errors
+from ...protos.dtypes import Array
+from ...protos.errors import InvalidArgumentError, NotFoundError
+from ...protos.formats import LFS_MAGIC, LFS_POINTER
+from ..drafts import replacing
 
 _NO_ARRAY = "not a whole .npy or .npz file of numbers; write it with numpy.save"
 

@@ -11,11 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..compiler.frontend.nodes import TensorName
-from ..protos.errors import InvalidArgumentError, NotFoundError
+from ...compiler.frontend.nodes import TensorName
+from ...protos.errors import InvalidArgumentError, NotFoundError
+from ..endpoints import Endpoints
+from ..feed_shapes import OpenShape, sample_feeds
 from .array_files import read_array
-from .endpoints import Endpoints
-from .feed_shapes import OpenShape, sample_feeds
 
 RANDOM = "random:"  # begins a shape that is to be filled with seeded values
 

@@ -1,4 +1,4 @@
-"""What the command `compile` does."""
+"""`tfnative compile`."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from ...protos.errors import InvalidArgumentError
-from .. import feed_flags
+from ..aot import cpus, outputs, tfcompile
+from ..aot.compiling import write_library
+from ..aot.entries import DEFAULT_NAME, resolve
+from ..aot.variables import Variables
 from ..loading import load
-from ..model_flags import open_session
 from ..terminal import print_files
-from . import cpus, outputs, tfcompile
-from .compiling import write_library
-from .entries import DEFAULT_NAME, resolve
-from .variables import Variables
+from . import feed_flags
+from .model_flags import open_session
 
 
-def run(args: Namespace) -> None:
+def main(args: Namespace) -> None:
     """`args.ends` lists the flags that describe entry points, with their values, in order."""
     config = args.config and tfcompile.read_config(args.config)
     if config and args.ends:

@@ -1,26 +1,74 @@
-"""Where a run's time goes, kernel by kernel."""
+"""`tfnative profile`: where a run's time goes, kernel by kernel."""
 
 from __future__ import annotations
 
 import ctypes
+import json
+import shlex
 import statistics
 import threading
 import time
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from ..compiler.codegen import targets
-from ..compiler.codegen.interface import Timing
-from ..compiler.codegen.llvm import Module, Variable
-from ..protos.dtypes import DType
-from ..protos.schema import Message, RunMetadata
-from . import native
-from .terminal import printable
+import numpy as np
+
+from ...compiler.codegen import targets
+from ...compiler.codegen.interface import Timing
+from ...compiler.codegen.llvm import Module, Variable
+from ...compiler.frontend.nodes import TensorName
+from ...protos.dtypes import DType
+from .. import native
+from ..cores import available_cores
+from ..drafts import write_text
+from ..terminal import print_json, printable
+from . import feed_flags
+from .model_flags import fetches_and_targets, model_words, open_model, open_session
 
 MAX_NODES_LISTED = 3  # in a row of the table
 _PEAK_SUMS, _PEAK_TURNS = 12, 2_000_000
+
+
+def main(args: Namespace) -> None:
+    with open_model(args) as (graph, ends):
+        fetches, targets = fetches_and_targets(ends, args)
+        given = feed_flags.values(ends, args.feed, bare_shapes=True)
+        needs = [*fetches, *(TensorName(name, 0) for name in targets)]
+        feeds = feed_flags.with_the_rest(ends, given, needs)
+        with open_session(graph, args, args.threads) as session:
+            wanted: tuple[TensorName | str, ...] = (*fetches, *targets)
+            timings = typical(lambda: session._run_timed(wanted, feeds)[1], args.seconds)
+            peak = peak_gflops(min(session._settings.threads, available_cores()))
+    if args.trace:
+        write_text(args.trace, json.dumps(chrome_trace(timings)))
+    steps = rows(timings, peak)
+    if args.json:
+        print_json({"peak_gflops": peak, "steps": steps})
+        return
+    print(table(steps, peak, args.top))
+    if steps and steps[0]["nodes"]:
+        keys = {tensor: key for key, tensor in ends.inputs.items()}
+        fed = {keys.get(tensor, str(tensor)): value for tensor, value in feeds.items()}
+        node = steps[0]["nodes"][0].removeprefix(shared_scope(steps))
+        print(f"To read the slowest step's IR:\n  {printable(_ir_command(args, fed, node))}")
+
+
+def _ir_command(args: Namespace, feeds: dict[str, Any], node: str) -> str:
+    """The command that shows `node` in the compilation that was profiled."""
+    words = ["tfnative", "ir", *model_words(args), *["--init"] * args.init]
+    flags = {
+        "--restore": [args.restore] if args.restore else [],
+        "--feed": [f"{key}={','.join(map(str, np.shape(x)))}" for key, x in feeds.items()],
+        "--fetch": args.fetch,
+        "--target": args.target,
+        "--node": [node],
+    }
+    return shlex.join(
+        words + [x for flag, given in flags.items() for each in given for x in (flag, each)]
+    )
 
 
 def typical(run: Callable[[], list[Timing]], seconds: float) -> list[Timing]:
@@ -116,21 +164,3 @@ def chrome_trace(timings: Sequence[Timing]) -> dict[str, Any]:
         events.append({"name": name, "cat": each.step.kind, "ph": "X", "args": details, **times})
         clock += each.total
     return {"traceEvents": events}
-
-
-def run_metadata(timings: Sequence[Timing], started: int) -> Message:
-    """A RunMetadata with one entry for each step. `started` is in nanoseconds since the epoch."""
-    metadata = RunMetadata()
-    device = metadata.step_stats.dev_stats.add(device="/device:CPU:0")
-    for each in timings:
-        device.node_stats.add(
-            node_name=next(iter(each.step.nodes), each.step.kind),
-            timeline_label=f"{each.step.kind}: {', '.join(each.step.nodes)}",
-            all_start_micros=(started + each.start) // 1000,
-            all_start_nanos=started + each.start,
-            op_end_rel_micros=each.total // 1000,
-            op_end_rel_nanos=each.total,
-            all_end_rel_micros=each.total // 1000,
-            all_end_rel_nanos=each.total,
-        )
-    return metadata

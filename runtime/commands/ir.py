@@ -14,19 +14,20 @@ from ...compiler.frontend.nodes import TensorName
 from ...compiler.ir import Operation
 from ...compiler.ir.manager import Hook, Timer
 from ...protos.errors import InvalidArgumentError, OpError
-from .. import feed_flags, stages
+from .. import stages
 from ..drafts import write_text
-from ..model_flags import fetches_and_targets, open_model, open_session
+from ..explorer import listing, pictures
+from ..explorer.page import Page
+from ..explorer.selection import Selection
 from ..terminal import print_files, print_json, takes_colour
-from . import listing, pictures
-from .page import Page
-from .selection import Selection
+from . import feed_flags
+from .model_flags import fetches_and_targets, open_model, open_session
 
 Compile = Callable[[Sequence[Hook], Unit | None], Program]
 DEFAULT_STAGE = "fuse"
 
 
-def run(args: Namespace) -> None:
+def main(args: Namespace) -> None:
     _check_flags(args)
     with open_model(args) as (graph, ends):
         fetches, nodes = fetches_and_targets(ends, args)

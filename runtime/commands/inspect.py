@@ -1,26 +1,37 @@
-"""What `tfnative inspect` says of a model."""
+"""`tfnative inspect`: what a model takes, gives and needs."""
 
 from __future__ import annotations
 
 import math
 import shlex
 import textwrap
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..compiler.frontend.importer import is_supported
-from ..compiler.frontend.library import Library, called
-from ..compiler.frontend.node import PLACEHOLDERS
-from ..compiler.frontend.nodes import Node, TensorName
-from ..protos.saver import VARIABLE_OPS
-from .endpoints import Endpoints
+from ...compiler.frontend.importer import is_supported
+from ...compiler.frontend.library import Library, called
+from ...compiler.frontend.node import PLACEHOLDERS
+from ...compiler.frontend.nodes import Node, TensorName
+from ...protos.saver import VARIABLE_OPS
+from ..endpoints import Endpoints
+from ..graph import Graph, Operation, Output
+from ..terminal import print_json, printable
 from .feed_flags import RANDOM
-from .graph import Graph, Operation, Output
-from .terminal import printable
+from .model_flags import model_words, open_model
 
 MAX_LISTED = 20  # inputs or outputs, in the text
 WIDTH = 100  # of the text
+
+
+def main(args: Namespace) -> None:
+    with open_model(args) as (graph, ends):
+        found = describe(graph, ends, model_words(args))
+    if args.json:
+        print_json(found)
+    else:
+        print(render(found))
 
 
 def describe(graph: Graph, ends: Endpoints, model: Sequence[str]) -> dict[str, Any]:

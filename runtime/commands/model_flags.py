@@ -6,12 +6,12 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..compiler.frontend.nodes import TensorName
-from ..protos.errors import OpError
-from .endpoints import Endpoints
-from .graph import Graph
-from .loading import load
-from .session import Session
+from ...compiler.frontend.nodes import TensorName
+from ...protos.errors import OpError
+from ..endpoints import Endpoints
+from ..graph import Graph
+from ..loading import load
+from ..session import Session
 
 
 @contextmanager

@@ -9,7 +9,6 @@ finishing the rename. A lock on the folder keeps saves apart, and readers out of
 
 from __future__ import annotations
 
-import difflib
 import fcntl
 import glob
 import os
@@ -28,6 +27,7 @@ from .dtypes import Array, DType
 from .errors import DataLossError, InvalidArgumentError, NotFoundError, OpError
 from .schema import CheckpointState
 from .slices import StoredTensor
+from .suggestions import suggestion
 from .table import MAGIC
 from .tensors import array_dtype
 
@@ -86,8 +86,7 @@ class CheckpointReader:
 
     def _tensor(self, name: str) -> StoredTensor:
         if name not in self._tensors:
-            nearest = difflib.get_close_matches(str(name), self.names())
-            hint = f"; the nearest keys are {', '.join(map(repr, nearest))}" if nearest else ""
+            hint = suggestion(str(name), self.names())
             raise NotFoundError(f"the checkpoint {self._prefix} has no key {name!r}{hint}")
         return self._tensors[name]
 

@@ -1,22 +1,20 @@
-"""What a MetaGraphDef says about its graph: signatures, initialisation, assets and variables."""
+"""What a MetaGraphDef says about its graph: signatures, initialisation and variables."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from .errors import DataLossError, InvalidArgumentError
+from .errors import DataLossError
 from .saver import Binding, checkpoint_bindings, checkpoint_constants, default_bindings
-from .schema import AssetFileDef, Message, VariableDef
+from .schema import Message, VariableDef
 
 __all__ = [
     "Binding",
     "Signature",
-    "asset_feeds",
     "checkpoint_bindings",
     "checkpoint_constants",
     "default_bindings",
@@ -87,22 +85,6 @@ def init_op(meta_graph: Message) -> str | None:
     for collection in _INIT_COLLECTIONS:
         names += _collection(meta_graph, collection, "node_list")
     return names[0].partition(":")[0] if names else None
-
-
-def asset_feeds(meta_graph: Message, folder: Path) -> dict[str, Path]:
-    """The path to feed to each asset's tensor, for a SavedModel in this folder."""
-    assets = list(meta_graph.asset_file_def) or [
-        _parse(AssetFileDef, packed.value, "saved_model_assets")
-        for packed in _collection(meta_graph, "saved_model_assets", "any_list")
-    ]
-    for asset in assets:
-        name = PurePosixPath(asset.filename)
-        if name.is_absolute() or ".." in name.parts:
-            raise InvalidArgumentError(
-                f"the asset {asset.filename!r} lies outside {folder / 'assets'}; "
-                "export the model again"
-            )
-    return {asset.tensor_info.name: folder / "assets" / asset.filename for asset in assets}
 
 
 def variables(meta_graph: Message, collection: str = "variables") -> list[Message]:

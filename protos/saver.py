@@ -17,7 +17,7 @@ _ASSIGN_OPS = ("Assign", "AssignVariableOp")
 _RESTORE_OPS = ("Restore", "RestoreSlice", "RestoreV2")
 _CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 _IDENTITY_OPS = ("Identity", "IdentityN", "RefIdentity", "Snapshot")
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # a `shared_name` that shares nothing
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # a `shared_name` that shares nothing
 _MAX_CALLS = 10_000  # savers make a few; a recursive one would make no end of them
 
 
@@ -220,7 +220,7 @@ def default_bindings(nodes: Iterable[Message], variables: Iterable[Message] = ()
             extents = zip(part.var_offset, part.var_shape, strict=False)
             key, spec = part.full_name, slices.format_spec(part.full_shape, extents)
         shared = _attr(node, "shared_name").s
-        name = node.name.encode() if shared in (b"", _ANONYMOUS.encode()) else shared
+        name = node.name.encode() if shared in (b"", ANONYMOUS.encode()) else shared
         identity = (node.op == "VarHandleOp", _attr(node, "container").s, name)
         dtype = DType.from_number(_attr(node, "dtype").type)
         bindings.setdefault(identity, Binding(node.name, key, spec, dtype))

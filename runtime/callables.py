@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
-from ..compiler.frontend.nodes import TensorName
+from ..compiler.frontend.node_table import TensorName
 from ..protos.errors import FailedPreconditionError
 from ..protos.saver import VARIABLE_OPS
 from . import nesting

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..compiler.codegen.targets import Target
-from ..compiler.frontend.nodes import TensorName
+from ..compiler.frontend.node_table import TensorName
 from ..compiler.ir.manager import Hook, Verify, reporting_exhaustion, run_passes
 from ..passes.specialisation import Specialisation
 from ..protos.dtypes import Array, DType

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..compiler.frontend.library import Library
 from ..compiler.frontend.node import Node, TensorName
-from ..compiler.frontend.nodes import GRAPH_VERSION
+from ..compiler.frontend.node_table import GRAPH_VERSION
 from ..compiler.frontend.ordering import depth_first
 from ..protos.dtypes import DType
 from ..protos.errors import InvalidArgumentError

@@ -10,14 +10,14 @@ from typing import Any
 from ..compiler.frontend.attributes import rule_attrs
 from ..compiler.frontend.importer import is_supported
 from ..compiler.frontend.node import PLACEHOLDERS, Node, TensorName, blaming
-from ..compiler.frontend.nodes import GRAPH_VERSION, NodeTable
+from ..compiler.frontend.node_table import GRAPH_VERSION, NodeTable
 from ..compiler.ops import OPS, OpDef
 from ..protos.dtypes import DType
 from ..protos.errors import FailedPreconditionError, InvalidArgumentError
 from ..protos.saver import VARIABLE_OPS
 from ..protos.schema import AttrValue, Message, NodeDef
 from .conversion import as_attr, as_dtype, as_tensor, natural_dtype
-from .graph import Graph, Operation, Output, _text
+from .graph import Graph, Operation, Output, checked_text
 
 # TensorFlow no longer imports these.
 _RETIRED = ("TopK", "PlaceholderV2", "BatchNormWithGlobalNormalization")
@@ -134,7 +134,7 @@ class Editor:
     def name(self, given: str | None, default: str) -> str:
         """`given` if no node has it; without it, `default` with a number that makes it free."""
         if given is not None:
-            if _text(given, "a node's name") in self.table:
+            if checked_text(given, "a node's name") in self.table:
                 raise InvalidArgumentError(
                     f"the graph already has a node named {given!r}; choose another name"
                 )

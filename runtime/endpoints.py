@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..compiler.frontend.node import PLACEHOLDERS
-from ..compiler.frontend.nodes import Node, NodeTable, TensorName
+from ..compiler.frontend.node_table import Node, NodeTable, TensorName
 from ..compiler.ops import OPS
 from ..protos.errors import InvalidArgumentError
 from .graph import Graph

@@ -8,14 +8,12 @@ import weakref
 from collections.abc import Sequence
 from typing import NoReturn
 
-import numpy as np
-
 from ..compiler.codegen import abi
-from ..compiler.codegen.interface import Clock, Interface, Timing
+from ..compiler.codegen.interface import Clock, Interface, Timing, stream_start
 from ..compiler.codegen.support import python_entry
 from ..compiler.codegen.support.python_entry import Output, Plan
 from ..protos import errors
-from ..protos.dtypes import Array, DType
+from ..protos.dtypes import Array
 from . import native
 from .cache import Entry
 from .variables import VariableStore
@@ -38,9 +36,10 @@ class Executable:
             ctypes.c_void_p.from_buffer(weights.data, pointer).value = lender.ctypes.data + offset
         self._library = native.link(entry.code, [abi.ACCEPTS, abi.RUN], native.support().addresses)
         self._cells = [store.cell(name, dtype) for name, dtype in interface.variables]
-        for name, seed, seed2 in interface.streams:
+        for name, *seeds in interface.streams:
             if store.shape(name) is None:
-                store.write({name: _stream_start(seed, seed2)})
+                seeds = seeds if any(seeds) else [int.from_bytes(os.urandom(8)) for _ in seeds]
+                store.write({name: stream_start(*seeds)})
         self._cell_table = (ctypes.c_void_p * len(self._cells))(*(x.address for x in self._cells))
         self._outputs = _describe_outputs(interface, is_target)
         self.plan = Plan(
@@ -93,12 +92,6 @@ def _describe_outputs(interface: Interface, is_target: Sequence[bool]) -> ctypes
                 kind, id(result.dtype.numpy), result.dtype.itemsize, result.rank
             )
     return outputs
-
-
-def _stream_start(seed: int, seed2: int) -> Array:
-    if seed == seed2 == 0:
-        seed, seed2 = (int.from_bytes(os.urandom(8)) for _ in range(2))
-    return np.array([seed % 2**64, 0, seed2 % 2**64], DType.uint64.numpy)
 
 
 def _free_contexts(plan: Plan) -> None:

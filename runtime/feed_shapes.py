@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..compiler.dialects.builder import MAX_ELEMENTS, MAX_RANK
-from ..compiler.frontend.nodes import NodeTable, TensorName
+from ..compiler.frontend.node_table import NodeTable, TensorName
 from ..compiler.ir import Dim, Shape, dims
 from ..protos.disk import os_errors
 from ..protos.dtypes import Array

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.codegen.abi import MAX_RANK
-from ..compiler.frontend.nodes import TensorName
+from ..compiler.frontend.node_table import TensorName
 from ..protos.dtypes import SOURCE_KINDS, Array, DType
 from ..protos.errors import InvalidArgumentError, UnimplementedError
 from ..protos.values import PartialShape

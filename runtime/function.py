@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from ..compiler.codegen import abi, targets
 from ..compiler.codegen.interface import Timing
 from ..compiler.codegen.support.python_entry import Dispatcher, Settings
-from ..compiler.frontend.nodes import TensorName
+from ..compiler.frontend.node_table import TensorName
 from ..passes.specialisation import NeedsFeeds, Specialisation
 from ..protos.dtypes import Array
 from ..protos.errors import FailedPreconditionError, InternalError, InvalidArgumentError

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..compiler.frontend.exporter import export
 from ..compiler.frontend.importer import import_with_origins
-from ..compiler.frontend.nodes import NodeTable, TensorName
+from ..compiler.frontend.node_table import NodeTable, TensorName
 from ..compiler.frontend.ordering import reachable
 from ..compiler.frontend.origins import Origins
 from ..compiler.frontend.scopes import Draft, GraphScope
@@ -17,7 +17,7 @@ from ..passes.gradients import differentiate, expand_gradients
 from ..protos.dtypes import DType
 from ..protos.errors import InvalidArgumentError
 from .editing import Editor, editing
-from .graph import Graph, Operation, Output, _text
+from .graph import Graph, Operation, Output, checked_text
 
 
 def add_gradients(graph: Graph, ys: Any, xs: Any, dx: Any, prefix: str | None) -> list[Output]:
@@ -28,7 +28,7 @@ def add_gradients(graph: Graph, ys: Any, xs: Any, dx: Any, prefix: str | None) -
             f"dx needs a tensor for each of {len(ys)} ys, not {len(weights)}"
         )
     if prefix is not None:
-        prefix = _text(prefix, "a prefix").removesuffix("/") or None
+        prefix = checked_text(prefix, "a prefix").removesuffix("/") or None
     with editing(graph, [ys, xs, weights]) as editor:
         prefix = editor.scope(prefix, "gradients")
         names = [_names(editor, part) for part in (ys, xs, weights)]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ..compiler.frontend.nodes import Node, NodeTable, TensorName
+from ..compiler.frontend.node_table import Node, NodeTable, TensorName
 from ..compiler.ops import OPS
 from ..protos import saved_model
 from ..protos.checkpoint import CheckpointReader
@@ -68,7 +68,9 @@ class Graph:
         """
         from .editing import import_graph_def
 
-        import_graph_def(self, parse_graph_def(data), _text(prefix, "a prefix"), input_map or {})
+        import_graph_def(
+            self, parse_graph_def(data), checked_text(prefix, "a prefix"), input_map or {}
+        )
 
     def to_graph_def(self) -> bytes:
         """The bytes of a GraphDef with every node and function.
@@ -85,7 +87,7 @@ class Graph:
     def operation(self, name: str) -> Operation | None:
         """The node of this name, if there is one."""
         with self._opened() as table:
-            return Operation(self, name) if _text(name, "a node's name") in table else None
+            return Operation(self, name) if checked_text(name, "a node's name") in table else None
 
     def operations(self) -> list[Operation]:
         """All nodes that the graph has now."""
@@ -246,7 +248,7 @@ class Operation:
         """
         node = self._node
         defaults = OPS[node.op].defaults if node.op in OPS else {}
-        default = defaults.get(_text(name, "an attribute's name"), Parameter.empty)
+        default = defaults.get(checked_text(name, "an attribute's name"), Parameter.empty)
         if not node.has_attr(name) and (default is Parameter.empty or default is None):
             raise InvalidArgumentError(
                 f"node {self.name!r} has no attribute {name!r}; it has {sorted(node.proto.attr)}",
@@ -334,7 +336,7 @@ class Output:
     __neg__, __abs__, __invert__ = _operator("Neg"), _operator("Abs"), _operator("Invert")
 
 
-def _text(value: object, what: str) -> str:
+def checked_text(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise InvalidArgumentError(f"{what} must be a str, not {type(value).__name__}")
     return value

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..compiler.frontend.node import Node, TensorName, blaming
-from ..compiler.frontend.nodes import NodeTable
+from ..compiler.frontend.node_table import NodeTable
 from ..compiler.frontend.ordering import depth_first
 from ..protos import saved_model
 from ..protos.dtypes import Array, DType

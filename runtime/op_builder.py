@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 import keyword
 import re
@@ -15,9 +14,10 @@ from ..compiler.ops import OPS, OpDef
 from ..compiler.ops.registry import group
 from ..protos.dtypes import DType
 from ..protos.errors import InvalidArgumentError
+from ..protos.suggestions import suggestion
 from .conversion import OTHER_ATTRS, as_attr, as_dtype, as_shape
 from .editing import Editor, dtype_of, editing, variable_dtype
-from .graph import Graph, Operation, Output, _text
+from .graph import Graph, Operation, Output, checked_text
 
 # Given a variable's handle, `op_builder` has these pass it on instead of reading it.
 _PASSING = ("Identity", "Switch", "Enter")
@@ -28,10 +28,10 @@ class OpBuilder:
 
     def __init__(self, graph: Graph, type: str, name: str) -> None:
         with graph._opened() as table:
-            is_function = _text(type, "an op type") in table.library.protos
+            is_function = checked_text(type, "an op type") in table.library.protos
         if type not in OPS and not is_function:
-            raise InvalidArgumentError(f"there is no op type {type!r}{_suggestion(type, OPS)}")
-        self._graph, self._type, self._name = graph, type, _text(name, "a node's name")
+            raise InvalidArgumentError(f"there is no op type {type!r}{suggestion(type, OPS)}")
+        self._graph, self._type, self._name = graph, type, checked_text(name, "a node's name")
         self._op = None if is_function else OPS[type]
         self._inputs: list[Any] = []
         self._controls: list[Operation] = []
@@ -54,7 +54,7 @@ class OpBuilder:
     def set_attr(self, name: str, value: Any) -> Self:
         """Takes what `Operation.get_attr` gives."""
         with blaming(self._name, self._type):
-            self._attrs[name] = as_attr(self._op, _text(name, "an attribute's name"), value)
+            self._attrs[name] = as_attr(self._op, checked_text(name, "an attribute's name"), value)
         return self
 
     def build(self) -> Operation:
@@ -73,11 +73,6 @@ def _checked(value: Any, kind: type) -> Any:
     if not isinstance(value, kind):
         raise InvalidArgumentError(f"expected an {kind.__name__}, not {value!r}")
     return value
-
-
-def _suggestion(name: str, names: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name, list(names), 3)
-    return f"; did you mean {', '.join(map(repr, nearest))}?" if nearest else ""
 
 
 def snake_case(type: str) -> str:
@@ -103,7 +98,7 @@ class Ops:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         type = None if name.startswith("_") else _types().get(name.replace("_", ""))
         if type is None:
-            raise AttributeError(f"there is no op {name!r}{_suggestion(name, dir(self))}")
+            raise AttributeError(f"there is no op {name!r}{suggestion(name, dir(self))}")
         function = partial(apply, self._graph, type)
         function.__doc__ = _manual(OPS[type])
         return function

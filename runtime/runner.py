@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ..compiler.codegen.interface import Timing
-from ..compiler.frontend.nodes import TensorName
+from ..compiler.frontend.node_table import TensorName
 from ..protos.errors import InvalidArgumentError
 from ..protos.schema import Message, RunMetadata, RunOptions
 from . import options

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..compiler.codegen.interface import Timing
 from ..compiler.codegen.support.python_entry import Settings
-from ..compiler.frontend.nodes import TensorName
+from ..compiler.frontend.node_table import TensorName
 from ..protos.disk import StrPath
 from ..protos.dtypes import DType
 from ..protos.errors import FailedPreconditionError, InvalidArgumentError

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ..compiler.frontend.importer import import_function, is_supported
 from ..compiler.frontend.node import PLACEHOLDERS, Node, TensorName
-from ..compiler.frontend.nodes import NodeTable
+from ..compiler.frontend.node_table import NodeTable
 from ..compiler.ir import Value
 from ..passes.infer_shapes import ShapeInference
 from ..protos.dtypes import DType

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..compiler.codegen import machine, targets
-from ..compiler.frontend.nodes import TensorName
+from ..compiler.frontend.node_table import TensorName
 from ..compiler.ir.manager import Dump, Hook
 from ..passes.pipeline import pipeline
 from ..passes.specialisation import NeedsFeeds, Specialisation

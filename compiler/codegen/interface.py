@@ -6,7 +6,9 @@ from ctypes import Structure, c_int64
 from dataclasses import astuple, dataclass, fields
 from typing import Any
 
-from ...protos.dtypes import DType
+import numpy as np
+
+from ...protos.dtypes import Array, DType
 
 
 @dataclass(frozen=True)
@@ -97,3 +99,8 @@ class Interface:
             ),
         }
         return Interface(**found | parts)
+
+
+def stream_start(seed: int, seed2: int) -> Array:
+    """The first value of a random stream's variable: its key, and the halves of its counter."""
+    return np.array([seed % 2**64, 0, seed2 % 2**64], np.uint64)

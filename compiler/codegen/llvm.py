@@ -135,10 +135,6 @@ class Reg:
     def lane(self, index: Reg | int) -> Reg:
         return self.f.value(self.element, f"extractelement {self}, {self.f.i64(index)}")
 
-    def with_lane(self, index: Reg | int, value: Reg) -> Reg:
-        text = f"insertelement {self}, {value}, {self.f.i64(index)}"
-        return self.f.value(self.element, text, self.lanes)
-
     def shuffle(self, picks: Sequence[int], other: Reg | None = None) -> Reg:
         """The lanes `picks` of this vector followed by `other`."""
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"

@@ -18,7 +18,7 @@ from .liveness import Liveness
 from .loops import fold_loops
 from .nesting import check_nesting
 from .node import PLACEHOLDERS, Node, TensorName, blaming
-from .nodes import NodeTable
+from .node_table import NodeTable
 from .origins import Home, Origins
 from .scopes import Scope
 from .steps import Pruned, Step, mark_references

@@ -19,7 +19,7 @@ from ...protos.values import FunctionRef, PartialShape
 from ..ops import OPS
 from .library import ARGUMENT, Function
 from .node import Node
-from .nodes import NodeTable, check_prefix, standalone
+from .node_table import NodeTable, check_prefix, standalone
 
 # Attributes that speak of a function's or a call's old signature, or that would have it replaced.
 _OUTDATED = (

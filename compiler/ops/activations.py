@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from ..dialects.builder import Builder, shape_text
+from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
 from ..ir import dims
 from .gradients import Backward, Gradients, Sym, gradient
+from .operands import require_axes
 from .registry import op
 from .windows import Layout
 
@@ -18,8 +19,7 @@ FROM_OUTPUTS = "gradients: T, outputs: T -> backprops: T"
 
 
 def _channel_axis(b: Builder, x: Tensor, data_format: str) -> int:
-    message = f"the input must have rank 2 or more, but its shape is {shape_text(x.shape)}"
-    b.require(int(x.rank >= 2), message, *x.shape)
+    require_axes(b, x, 2)
     return 1 if Layout.parse(data_format, x.rank).channels_first else x.rank - 1
 
 
@@ -167,7 +167,7 @@ def softsign_grad_gradient(d: Backward, grad: Sym, x: Sym) -> Gradients:
 
 def _exponentials(b: Builder, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The logits less the greatest of their row, the exponentials of those, and each row's sum."""
-    b.require(int(logits.rank >= 1), "the logits must have an axis, but are a scalar")
+    require_axes(b, logits, 1, "the logits")
     shifted = logits - logits.reduce("max", [-1], keep=True)
     powers = shifted.exp()
     return shifted, powers, powers.sum([-1], keep=True)

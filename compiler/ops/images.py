@@ -13,6 +13,7 @@ from ..dialects.elementwise import identity
 from ..dialects.tensor import Tensor
 from ..ir import Dim, dims
 from .gradients import Backward, Gradients, Sym, gradient, no_gradient, refuse_gradient
+from .operands import require_axes
 from .registry import Ints, op
 from .windows import Layout, Windows
 
@@ -99,7 +100,7 @@ refuse_gradient("Dilation2DBackpropInput Dilation2DBackpropFilter")
 
 
 def _planes(b: Builder, x: Tensor, error: type[OpError] = InvalidArgumentError) -> list[Tensor]:
-    b.require(int(x.rank > 0), "the images must have an axis of channels, but are a scalar")
+    require_axes(b, x, 1, "the images")
     channels = x.shape[-1]
     b.require(dims.eq(channels, 3), "the images need 3 channels, not {}", channels, error=error)
     return [x.at(channel, -1) for channel in range(3)]
@@ -121,7 +122,7 @@ def _to_rgb(hue: Tensor, saturation: Tensor, value: Tensor) -> list[Tensor]:
 
 def _adjustable(b: Builder, x: Tensor, amount: Tensor) -> Tensor:
     """Check the operands of an adjustment, and give the amount."""
-    b.require(int(x.rank >= 3), f"the images must have rank 3 or more, not {x.rank}")
+    require_axes(b, x, 3, "the images")
     b.require_rank(amount, 0, "the amount")
     return amount.cast(x.dtype)
 
@@ -159,9 +160,8 @@ def adjust_contrast(b: Builder, x: Tensor, factor: Tensor) -> Tensor:
 @gradient("AdjustContrastv2")
 def adjust_contrast_gradient(d: Backward, x: Sym, factor: Sym) -> Gradients:
     contrast = x - d.Mean(x, [-3, -2], keep_dims=True)
-    return d.AdjustContrastv2(d.dy, factor), (d.dy * contrast).cast(factor.dtype).reshape([-1]).sum(
-        0
-    )
+    d_factor = (d.dy * contrast).cast(factor.dtype).reshape([-1]).sum(0)
+    return d.AdjustContrastv2(d.dy, factor), d_factor
 
 
 @op("AdjustHue", "images: T, delta: float32 -> output: T; T=float32", T="float")

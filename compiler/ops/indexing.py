@@ -10,7 +10,7 @@ from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
 from ..ir import Dim, dims
 from .gradients import Backward, Gradients, Sym, gradient, no_gradient
-from .operands import one_axis, require_axes, scalar, scatterable, true_positions, vector
+from .operands import one_axis, require_axes, scalar, scatterable, shifted, true_positions, vector
 from .registry import op
 from .shapes import zeros
 
@@ -219,7 +219,7 @@ def sparse_to_dense(
     count = indices.shape[0]
     offsets = row_major(b, b.with_shape(indices, [count, len(sizes)], "sparse_indices"), sizes)
     if validate_indices:
-        rising = offsets.pad([(1, -1)], -1) < offsets
+        rising = shifted(offsets, 1, -1) < offsets
         b.require(rising, "sparse_indices must be in row-major order, without repeats")
     values = b.with_shape(values, [count], "sparse_values") if values.rank else values
     dense = default.broadcast_to([dims.product(sizes)])

@@ -12,6 +12,7 @@ from ..dialects.tensor import Tensor
 from ..ir import Dim, dims
 from .arithmetic import sign as sign_of
 from .gradients import Backward, Gradients, Sym, gradient
+from .operands import require_axes
 from .registry import op
 
 SINGULAR = "the matrix is not invertible"
@@ -27,7 +28,7 @@ def square_matrices(b: Builder, x: Tensor) -> Tensor:
 def _system(b: Builder, matrix: Tensor, rhs: Tensor, adjoint: bool) -> tuple[Tensor, Tensor]:
     """Check a system of equations, and broadcast its right side to the whole batch."""
     matrix = square_matrices(b, matrix)
-    b.require(int(rhs.rank >= 2), f"the right side must have rank 2 or more, not {rhs.rank}")
+    require_axes(b, rhs, 2, "the right side")
     rhs = b.with_shape(rhs, (*rhs.shape[:-2], matrix.shape[-1], rhs.shape[-1]), "the right side")
     lead = b.broadcast_shape(matrix.shape[:-2], rhs.shape[:-2])
     matrix = matrix.conj().move_axis(-1, -2) if adjoint else matrix

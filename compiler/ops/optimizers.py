@@ -15,7 +15,7 @@ from ..dialects.lowering import Lowering
 from ..dialects.tensor import Tensor
 from .arithmetic import sign
 from .gradients import no_gradient, refuse_gradient
-from .operands import require_axes
+from .operands import require_axes, shifted
 from .registry import op
 from .variables import assigned, read_as
 
@@ -114,7 +114,7 @@ def _step_rows(
     indices = indices.cast(DType.int64)
     order = b.prim("argsort", indices)
     rows, grad = indices.gather(order), grad.gather(order)
-    repeats, position = rows.eq(rows.pad([(1, -1)], -1)), b.iota(rows.size)
+    repeats, position = rows.eq(shifted(rows, 1, -1)), b.iota(rows.size)
     longest = (position - repeats.select(0, position).scan("max", 0)).reduce("max")
     firsts = [old.gather(rows) for old in olds]
     follows = repeats.expand(*range(1, grad.rank))

@@ -8,7 +8,7 @@ from ...protos.dtypes import DType
 from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
 from .gradients import refuse_gradient
-from .operands import one_axis
+from .operands import one_axis, require_axes
 from .pooling import Pool
 from .quantized import Range, limits, numbers, requantization_range, requantize, stored, sums
 from .registry import Ints, op
@@ -50,7 +50,7 @@ def _with_headroom(left: Range, right: Range, bits: int, dtype: DType) -> Range:
     out_type="quantized",
 )
 def bias_add(b: Builder, x: Tensor, bias: Tensor, *ends: Tensor, out_type: DType) -> Results:
-    b.require(int(x.rank >= 2), f"the input must have rank 2 or more, not {x.rank}")
+    require_axes(b, x, 2)
     bias = b.with_shape(bias, x.shape[-1:], "the bias")
     left, right = Range.of(x, ends[0], ends[1]), Range.of(bias, ends[2], ends[3])
     span, (first, last) = _with_headroom(left, right, 17, out_type), limits(out_type)

@@ -13,7 +13,7 @@ from ..dialects.tensor import Tensor
 from ..ir import Dim, dims
 from .gradients import Backward, Gradients, Sym, gradient, no_gradient, refuse_gradient
 from .indexing import gather, ungather
-from .operands import require_axes, scalar, true_positions
+from .operands import require_axes, scalar, shifted, true_positions
 from .registry import op
 from .shapes import zeros
 
@@ -214,7 +214,7 @@ def _unique(b: Builder, x: Tensor, axes: Sequence[int], out_idx: DType) -> list[
     size = rows.shape[0]
     rows = rows.reshape([size, dims.product(rows.shape[1:])])
     order, positions = _row_order(b, rows), b.iota(size)
-    changes = rows.gather(order).ne(rows.gather(order.pad([(1, -1)]))).reduce("or", [1])
+    changes = rows.gather(order).ne(rows.gather(shifted(order, 1))).reduce("or", [1])
     run_starts = changes.select(positions, 0).scan("max", 0)
     first_seen = zeros(b, [size], DType.int64).scatter(order, order.gather(run_starts))
     is_new = first_seen.eq(positions)

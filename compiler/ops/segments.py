@@ -9,7 +9,7 @@ from ..dialects.tensor import Tensor
 from ..ir import Dim, dims
 from .gradients import Backward, Gradients, Sym, gradient
 from .indexing import gather
-from .operands import require_axes, scalar, scatterable, settled
+from .operands import require_axes, scalar, scatterable, settled, shifted
 from .registry import op
 from .rounding import largest
 from .shapes import zeros
@@ -56,7 +56,7 @@ def _divisors(b: Builder, ids: Tensor, count: Dim, like: Tensor, combine: str) -
 def _sorted_ids(b: Builder, ids: Tensor, rows: Tensor) -> Tensor:
     require_axes(b, rows, 1, "the data")
     ids = b.with_shape(ids, rows.shape[:1], "segment_ids")
-    b.require(ids.pad([(1, -1)]) <= ids, "segment_ids must be sorted, and none may be negative")
+    b.require(shifted(ids, 1) <= ids, "segment_ids must be sorted, and none may be negative")
     return ids
 
 

@@ -101,9 +101,8 @@ class _Alignments:
             now = _log_sum(stay, shifted(last, 1, IMPOSSIBLE), skip) + scores.at(time)
             return [table.update(now, (time, *dims.indices(2))), now]
 
-        return self.b.repeat(scores.shape[0], step, scores, self._logarithm(self._origin, scores))[
-            0
-        ]
+        start = self._logarithm(self._origin, scores)
+        return self.b.repeat(scores.shape[0], step, scores, start)[0]
 
     def backward(self, scores: Tensor, lengths: Tensor) -> Tensor:
         """For each time and state, the log probability of finishing from there."""

@@ -9,7 +9,10 @@ from ..dialects.builder import Builder
 from ..dialects.tensor import Tensor
 from ..ir import Dim, dims
 from .gradients import no_gradient, refuse_gradient
+from .indexing import gather
+from .operands import scalar
 from .registry import op
+from .searching import sort_keys
 
 INPUTS = "boxes: T, scores: T, max_output_size: int32"
 THRESHOLDS = "iou_threshold: T_threshold, score_threshold: T_threshold"
@@ -33,9 +36,7 @@ def _overlap(first: Tensor, second: Tensor) -> Tensor:
 
 def _pick(x: Tensor, positions: Tensor) -> Tensor:
     """From each row of `x`, the entries at that row's `positions`."""
-    rows, length, *rest = x.shape
-    starts = x.builder.index(positions.shape, dims.index(0) * length)
-    return x.reshape((rows * length, *rest)).gather(starts + positions)
+    return gather(x.builder, x, positions, 1, 1, checked=False)
 
 
 def _choose(
@@ -76,8 +77,7 @@ def _choose(
 
 
 def _limit(b: Builder, limit: Tensor, what: str) -> Dim:
-    b.require_rank(limit, 0, what)
-    return b.as_size(b.integer(limit), what)
+    return b.as_size(scalar(b, limit, what), what)
 
 
 def _suppress(
@@ -177,12 +177,6 @@ def suppress_v5(
     return _suppress(boxes, scores, limit, overlap, least, sigma, pad_to_max_output_size)
 
 
-def _best_first(scores: Tensor) -> Tensor:
-    """The positions that sort each row of float32 scores, the greatest first."""
-    bits = scores.bitcast(DType.int32)
-    return scores.builder.prim("argsort", -(bits ^ ((bits >> 31) & 2**31 - 1)).cast(DType.int64))
-
-
 def _boxes_by_class(b: Builder, boxes: Tensor, scores: Tensor) -> Tensor:
     """From [image, box, class or 1, 4] to [image and class, box, 4]."""
     b.require_rank(boxes, 4, "the boxes")
@@ -224,7 +218,7 @@ def suppress_by_class(
     boxes = _pick(boxes, chosen).reshape([images, classes * each, 4])
     values = values.reshape([images, classes * each])
     values = values.pad([(0, 0), (0, dims.maximum(total - classes * each, 0))], -math.inf)
-    order = _best_first(values).slice(1, 0, total)
+    order = b.prim("argsort", ~sort_keys(values)).slice(1, 0, total)
     boxes, values = _pick(boxes, order), _pick(values, order)
     real = values > -math.inf
     return (

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from ...protos.dtypes import DType
 from ...protos.errors import InvalidArgumentError, NotFoundError, OutOfRangeError
+from ...protos.saver import ANONYMOUS
 from ...protos.values import PartialShape
 from ..dialects.lowering import Lowering
 from ..dialects.tensor import Tensor
 from .indexing import gather, gather_nd
 from .registry import op
-
-ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # a `shared_name` that shares nothing
 
 ASSIGN_REFERENCE = "ref: ref T, value: T -> output_ref: ref T"
 ASSIGN_RESOURCE = "resource: resource, value: dtype ->"

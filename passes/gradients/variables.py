@@ -7,8 +7,8 @@ from collections.abc import Hashable
 from ...compiler.ir import Block, Operation, Value
 from ...compiler.ops import OPS
 from ...compiler.ops.symbolic import Emitter
-from ...compiler.ops.variables import ANONYMOUS
 from ...protos.dtypes import DType
+from ...protos.saver import ANONYMOUS
 
 READERS = ("tf.ReadVariableOp", "tf.ResourceGather", "tf.ResourceGatherNd", "tf.VariableShape")
 

@@ -10,7 +10,7 @@ from typing import Any
 from ...compiler.codegen.support.c_entry_tables import Port
 from ...compiler.codegen.support.c_entry_tensors import MAX_BYTES
 from ...compiler.codegen.support.c_entry_types import MAX_RANK
-from ...compiler.frontend.nodes import NodeTable, TensorName
+from ...compiler.frontend.node_table import NodeTable, TensorName
 from ...compiler.ir import Shape, dims
 from ...protos.dtypes import DType
 from ...protos.errors import InvalidArgumentError, UnimplementedError

@@ -6,9 +6,8 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from ...compiler.codegen import abi
+from ...compiler.codegen.interface import stream_start
 from ...compiler.codegen.program import WEIGHT_ALIGNMENT, Unit
 from ...compiler.codegen.support import c_entry, library
 from ...compiler.codegen.support.c_entry_tables import Entry, Model, Port, Start
@@ -17,7 +16,7 @@ from ...compiler.ir import Operation, Shape
 from ...compiler.ir.manager import Hook
 from ...passes.specialisation import NeedsFeeds, Specialisation
 from ...protos import tensors
-from ...protos.dtypes import Array, DType
+from ...protos.dtypes import Array
 from ...protos.errors import FailedPreconditionError, UnimplementedError
 from ..compilation import compile_request
 from ..graph import Graph
@@ -145,8 +144,7 @@ def _state(
     def start(name: str) -> Start:
         value = variables.values.get(name)
         if name in streams:
-            seed, seed2 = (each % 2**64 for each in streams[name])
-            value = np.array([seed, 0, seed2], DType.uint64.numpy)
+            value = stream_start(*streams[name])
         if value is None:
             return Start(name)
         data = tensors.to_bytes(value, dtypes[name])

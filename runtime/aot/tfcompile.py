@@ -7,7 +7,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from ...compiler.frontend.nodes import Node, NodeTable, TensorName
+from ...compiler.frontend.node_table import Node, NodeTable, TensorName
 from ...protos import formats
 from ...protos.disk import StrPath, open_file, os_errors
 from ...protos.dtypes import DType

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler.frontend.node import PLACEHOLDERS, is_back_edge
-from ...compiler.frontend.nodes import Node, NodeTable, TensorName
+from ...compiler.frontend.node_table import Node, NodeTable, TensorName
 from ...compiler.frontend.ordering import depth_first
 from ...compiler.ops import OPS
 from ...protos.dtypes import Array, DType

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...compiler.frontend.nodes import TensorName
+from ...compiler.frontend.node_table import TensorName
 from ...protos.errors import InvalidArgumentError, NotFoundError
 from ..endpoints import Endpoints
 from ..feed_shapes import OpenShape, sample_feeds

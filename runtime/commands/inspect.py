@@ -13,7 +13,7 @@ from typing import Any
 from ...compiler.frontend.importer import is_supported
 from ...compiler.frontend.library import Library, called
 from ...compiler.frontend.node import PLACEHOLDERS
-from ...compiler.frontend.nodes import Node, TensorName
+from ...compiler.frontend.node_table import Node, TensorName
 from ...protos.saver import VARIABLE_OPS
 from ..endpoints import Endpoints
 from ..graph import Graph, Operation, Output

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...compiler.codegen import machine, targets
 from ...compiler.codegen.program import Program, Unit
-from ...compiler.frontend.nodes import TensorName
+from ...compiler.frontend.node_table import TensorName
 from ...compiler.ir import Operation
 from ...compiler.ir.manager import Hook, Timer
 from ...protos.errors import InvalidArgumentError, OpError

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...compiler.frontend.nodes import TensorName
+from ...compiler.frontend.node_table import TensorName
 from ...protos.errors import OpError
 from ..endpoints import Endpoints
 from ..graph import Graph

@@ -19,7 +19,7 @@ import numpy as np
 from ...compiler.codegen import targets
 from ...compiler.codegen.interface import Timing
 from ...compiler.codegen.llvm import Module, Variable
-from ...compiler.frontend.nodes import TensorName
+from ...compiler.frontend.node_table import TensorName
 from ...protos.dtypes import DType
 from .. import native
 from ..cores import available_cores

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...compiler.frontend.nodes import nearest
 from ...compiler.ir import Operation
 from ...protos.errors import InvalidArgumentError
+from ...protos.suggestions import suggestion
 
 KERNELS = ("prim.fusion", "loop.kernel")
 
@@ -60,11 +60,9 @@ class Selection:
         if not self._last_seen:
             size, paths = self._names[0].count("/") + 1, (x.split("/") for x in self._nodes)
             parts = {"/".join(path[n : n + size]) for path in paths for n in range(len(path))}
-            like = ", ".join(map(repr, nearest(self._names[0], sorted(parts))))
-            hint = (
-                f"did you mean {like}?" if like else "`--after import` shows those that there are"
-            )
-            raise InvalidArgumentError(f"this run has no node or layer named {listed}; {hint}")
+            otherwise = "`--after import` shows those that there are"
+            hint = suggestion(self._names[0], sorted(parts), otherwise)
+            raise InvalidArgumentError(f"this run has no node or layer named {listed}{hint}")
         return f"Nothing here is from {listed}, whose last ops are those after {self._last_seen}."
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from helpers.plain_graphs import Nodes
 from tfnative.compiler.codegen.targets import TARGETS
-from tfnative.compiler.frontend.nodes import TensorName
+from tfnative.compiler.frontend.node_table import TensorName
 from tfnative.passes.specialisation import Specialisation
 from tfnative.protos.dtypes import DType
 from tfnative.runtime.compilation import Request, compile_request

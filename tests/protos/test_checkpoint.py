@@ -140,7 +140,7 @@ def test_paths(tmp_path):
 def test_bad_requests(tmp_path):
     write_checkpoint(tmp_path / "m", SAMPLE[:3])
     reader = CheckpointReader(tmp_path / "m")
-    with pytest.raises(errors.NotFoundError, match="nearest keys are 'step'"):
+    with pytest.raises(errors.NotFoundError, match="did you mean 'step'"):
         reader.read("steps")
     with pytest.raises(errors.DataLossError, match="do not cover"):
         reader.read("w")

@@ -62,8 +62,7 @@ def test_a_tf2_model(tmp_path):
     constants = saved_model.checkpoint_constants(model.graph_def, meta.saver_def)
     assert sorted([*constants, *(each.key for each in bindings)]) == reader.names()
     [(name, signature)] = saved_model.signatures(meta).items()
-    [path] = saved_model.asset_feeds(meta, model.folder).values()
-    assert name == "scale" and path.read_text() == "a"
+    assert name == "scale"
     with tf.Graph().as_default(), v1.Session() as session:
         theirs = v1.saved_model.load(session, ["serve"], str(model.folder))
         assert_bound(session, bindings, reader)
@@ -76,25 +75,15 @@ def test_a_tf2_model(tmp_path):
     assert saved_model.init_op(meta) == init.name
 
 
-def test_old_collections_and_sparse_signatures(tmp_path):
+def test_old_collections_and_sparse_signatures():
     meta = v1.MetaGraphDef()
-    asset = meta.asset_file_def.add(filename="a.txt", tensor_info={"name": "path:0"})
-    meta.collection_def["saved_model_assets"].any_list.value.add().Pack(asset)
-    del meta.asset_file_def[:]
     meta.collection_def["legacy_init_op"].node_list.value.append("init")
     meta.collection_def["variables"].node_list.value.append("v:0")
     meta.signature_def["s"].inputs["x"].coo_sparse.values_tensor_name = "values:0"
     meta = ours(meta)
-    assert saved_model.asset_feeds(meta, tmp_path) == {"path:0": tmp_path / "assets" / "a.txt"}
     assert saved_model.init_op(meta) == "init"
     assert saved_model.variables(meta)[0].initializer_name == "v/Assign"
     assert saved_model.signatures(meta)["s"].inputs["x/values"] == "values:0"
-
-
-@pytest.mark.parametrize("name", ["../outside", "/outside"])
-def test_an_asset_must_be_the_models_own(tmp_path, name):
-    with pytest.raises(errors.InvalidArgumentError, match="outside"):
-        saved_model.asset_feeds(schema.MetaGraphDef(asset_file_def=[{"filename": name}]), tmp_path)
 
 
 def test_handles_that_share_a_variable_have_one_key():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
-import heapq
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -11,6 +9,7 @@ from dataclasses import replace
 from ...protos.dtypes import Array, DType
 from ...protos.errors import InvalidArgumentError
 from ...protos.schema import GraphDef, Message, NodeDef
+from ...protos.suggestions import suggestion
 from ...protos.values import PartialShape
 from .library import Library
 from .node import PLACEHOLDERS, Node, TensorName, blaming, check_inputs, expect_dtype, link
@@ -147,9 +146,8 @@ class NodeTable:
 
     def node(self, name: str) -> Node:
         if name not in self.nodes:
-            like = ", ".join(map(repr, nearest(name, self.nodes)))
-            hint = f"did you mean {like}?" if like else "`tfnative inspect` lists its names"
-            raise InvalidArgumentError(f"the graph has no node named {name!r}; {hint}")
+            hint = suggestion(name, self.nodes, "`tfnative inspect` lists its names")
+            raise InvalidArgumentError(f"the graph has no node named {name!r}{hint}")
         return self.nodes[name]
 
     def resolve(self, text: str) -> TensorName:
@@ -238,22 +236,3 @@ def _rename(proto: Message, node: Node) -> None:
     if "_class" in proto.attr:  # the nodes that it must share a device with
         groups = proto.attr["_class"].list.s
         groups[:] = [each.replace(b"loc:@", b"loc:@" + node.prefix.encode(), 1) for each in groups]
-
-
-def nearest(name: str, names: Iterable[str]) -> list[str]:
-    """Up to three like names. Shared letter pairs pick the few that are compared in full."""
-    wanted = name[-100:].lower()
-    pairs = {wanted[i : i + 2] for i in range(max(len(wanted) - 1, 1))}
-
-    def overlap(other: str) -> float:
-        lower = other.lower()
-        inside = lower.endswith("/" + wanted) or lower == wanted
-        return inside + sum([pair in lower for pair in pairs]) / (len(pairs) + len(other))
-
-    def likeness(other: str) -> float:
-        lower = other.lower()
-        ratio = difflib.SequenceMatcher(None, wanted, lower[-100:]).ratio()
-        return max(ratio, 0.9 * lower.endswith("/" + wanted), 0.6 * (wanted in lower))
-
-    scores = {other: likeness(other) for other in heapq.nlargest(50, names, key=overlap)}
-    return [each for each in heapq.nlargest(3, scores, scores.__getitem__) if scores[each] >= 0.5]

@@ -5,7 +5,7 @@ fused multiply-add. They count on denormals being flushed to zero. The rest call
 
 Coefficients are listed from the constant term up. Each polynomial is a minimax fit on the stated
 range, weighted to give the least relative error in the final result, by the Remez exchange in
-60-digit mpmath. The rational function for erf is a Lawson-reweighted least-squares fit in float64.
+60-digit mpmath. Those for erf and erfc are Lawson-reweighted least-squares fits in float64.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ ULPS = {
         "tanh": 4,
         "sigmoid": 4,
         "erf": 8,  # under 6 with fused multiply-add
+        "erfc": 9,
         "sin": 3,
         "cos": 3,
         "pow": 1,
@@ -117,6 +118,11 @@ _ERF_BELOW = (
     1.0, 0.49195647, 0.10851457, 0.013595796, 0.00097235944, 2.4277539e-05, -1.2751434e-07,
 )
 _ERF_LIMIT = 3.7
+# erfc(x) exp(x²) / t, in t = 1 / (1 + 3x / 8), from x = 0 to where erfc underflows.
+_ERFC = (
+    0.21161442, 0.21063355, 0.20543005, 0.121040426, 0.27484068, -0.23107141, 0.43388936,
+    -0.2880732, 0.061696157,
+)
 # sin(r) / r and cos(r), in r², for |r| <= 1.02 π / 4.
 _SIN = (1.0, -0.16666654, 0.008332084, -0.00019504319)
 _COS = (1.0, -0.4999987, 0.04165486, -0.001357969)
@@ -236,6 +242,18 @@ def _erf(x: Reg, target: Target) -> Reg:
     return _clamp(x * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW), -1, 1)
 
 
+def _erfc(x: Reg, target: Target) -> Reg:
+    """Rounding x² would spoil exp(-x²), so it is h² + (x - h)(x + h) for the first 12 bits h."""
+    form = _FORMATS[x.element]
+    size = x.like(math.sqrt(-form.underflow)).min(x.intrinsic("fabs"))
+    head = (size.bitcast(form.integer) & -(1 << 12)).bitcast(x.element)
+    n, power, _ = _split(-(size * size), form.ln2)
+    r = n.fma(-form.ln2[0], -(head * head)) + n.fma(-form.ln2[1], (head - size) * (head + size))
+    t = 1 / size.fma(0.375, 1)
+    tail = _polynomial(r, (1, *form.exp)) * (t * _polynomial(t, _ERFC)) * power
+    return (x < 0).select(2 - tail, tail)
+
+
 # Logarithms
 
 
@@ -323,6 +341,7 @@ _APPROXIMATIONS: dict[str, Callable[..., Reg]] = {
     "tanh": _tanh,
     "sigmoid": _sigmoid,
     "erf": _erf,
+    "erfc": _erfc,
     "sin": lambda x, target: _circular("sin", x, target),
     "cos": lambda x, target: _circular("cos", x, target),
     "pow": _pow,

@@ -110,7 +110,7 @@ FUNCTIONS: dict[str, Function] = {
     "tanh": _math(np.tanh),
     "sigmoid": _math(lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))),
     "erf": _math(_real(math.erf)),
-    "erfc": _math(_real(math.erfc), 200),
+    "erfc": _math(_real(math.erfc), 35),
     "lgamma": _math(_real(math.lgamma), 200),
     "sin": _math(np.sin),
     "cos": _math(np.cos),

@@ -14,9 +14,11 @@ from .elide_copies import elide_copies
 from .fold import fold
 from .fold_scales import fold_scales
 from .forward_invariants import forward_invariants
+from .forward_rows import forward_rows
 from .fuse import fuse
 from .gradients import expand_gradients
 from .hoist import hoist
+from .hoist_products import hoist_products
 from .lower_loops import lower_loops
 from .lower_tf import lower_tf
 from .merge_loops import merge_loops
@@ -47,6 +49,8 @@ def pipeline(given: Specialisation, target: Target) -> list[Pass]:
         Pass("hoist", hoist),
         Pass("cse", cse),
         Pass("forward-invariants", forward_invariants),
+        Pass("forward-rows", forward_rows),
+        Pass("hoist-products", hoist_products),
         Pass("fold-scales", fold_scales),
         Pass("push-slices", push_slices),
         Pass("winograd", winograd),

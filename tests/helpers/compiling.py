@@ -7,6 +7,7 @@ from unittest import mock
 from tfnative.compiler.codegen import targets
 from tfnative.compiler.codegen.targets import TARGETS
 from tfnative.passes import (
+    hoist_products,
     pack,
     pipeline,
     push_slices,
@@ -26,6 +27,8 @@ OPTIONAL_PASSES = [
     "simplify",
     "fold",
     "forward-invariants",
+    "forward-rows",
+    "hoist-products",
     "fold-scales",
     "push-slices",
     "winograd",
@@ -81,6 +84,9 @@ def as_if_large(chosen):
         (tile_transposes, "MIN_ELEMENTS", 0),
         (unroll_windows, "MIN_COST", 0),
         (push_slices, "MIN_DROPPED", 1),
+        (hoist_products, "MAX_ROWS", 10**4),
+        (hoist_products, "MIN_STEPS", 0),
+        (hoist_products, "MIN_WEIGHTS", 0),
         (winograd, "MIN_PRODUCTS", 0),
         (winograd, "MIN_GAIN", 0),
     ]

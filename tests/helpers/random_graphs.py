@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import tfnative as tn
 from helpers import compiling
+from helpers.graphs import control_flow
 
 v1 = tf.compat.v1
 
@@ -82,7 +83,7 @@ class Generator:
         ops = (
             ops
             + [self.op_binary, self.op_convolve, self.op_gradient] * 2
-            + [self.op_reduce, self.op_matmul]
+            + [self.op_reduce, self.op_matmul, self.op_recur]
         )
         ops = self.random.sample(ops, self.random.randint(5, len(ops)))
         wanted = len(self.nodes) + self.random.randint(3, 18)
@@ -352,6 +353,30 @@ class Generator:
         self.epilogue(
             self.add(lambda a, b: function(a, b, strides, padding), x, weights, exact=exact)
         )
+
+    def op_recur(self, x):
+        """A recurrent layer, in either kind of loop, whose steps are along an axis of `x`."""
+        _need(x.rank == 3 and x.kind == "f" and x.is_static(2) and min(x.shape) > 0)
+        _need(x.shape[k := self.random.randrange(2)] <= 33)
+        units, version = self.random.choice(SIZES), self.random.choice([1, 2])
+        joins, unstacks, backward = self.chance(0.5), self.chance(0.7), self.chance(0.2)
+        weights = self.operand([x.shape[2] + units, units], x.dtype, 1)
+
+        def recur(a, w):
+            steps, rows = _size(a, k), tf.transpose(a, [k, 1 - k, 2])
+            array = tf.TensorArray(a.dtype, steps).unstack(rows) if unstacks else None
+
+            def turn(t, h):
+                at = steps - 1 - t if backward else t
+                step = array.read(at) if unstacks else rows[at]
+                y = tf.concat([step, h], 1) @ w if joins else step @ w[:-units] + h @ w[-units:]
+                return t + 1, tf.ensure_shape(tf.clip_by_value(y, -9, 9), h.shape)
+
+            start = tf.zeros([_size(a, 1 - k), units], a.dtype)
+            return tf.while_loop(lambda t, _: t < steps, turn, (0, start))[1]
+
+        with control_flow(version):
+            self.add(recur, x, weights)
 
     def op_gradient(self, y):
         """TensorFlow's own gradient graph, for an earlier node. Winograd's method may round."""

@@ -355,10 +355,10 @@ class Generator:
         )
 
     def op_recur(self, x):
-        """A recurrent layer, in either kind of loop, whose steps are along an axis of `x`."""
+        """A recurrent layer whose steps are along an axis of `x`."""
         _need(x.rank == 3 and x.kind == "f" and x.is_static(2) and min(x.shape) > 0)
         _need(x.shape[k := self.random.randrange(2)] <= 33)
-        units, version = self.random.choice(SIZES), self.random.choice([1, 2])
+        units = self.random.choice(SIZES)
         joins, unstacks, backward = self.chance(0.5), self.chance(0.7), self.chance(0.2)
         weights = self.operand([x.shape[2] + units, units], x.dtype, 1)
 
@@ -375,8 +375,7 @@ class Generator:
             start = tf.zeros([_size(a, 1 - k), units], a.dtype)
             return tf.while_loop(lambda t, _: t < steps, turn, (0, start))[1]
 
-        with control_flow(version):
-            self.add(recur, x, weights)
+        self.add(recur, x, weights)
 
     def op_gradient(self, y):
         """TensorFlow's own gradient graph, for an earlier node. Winograd's method may round."""
@@ -428,7 +427,7 @@ def _compare(session, generator, runs, what):
 
 
 def build(seed):
-    with tf.Graph().as_default() as graph:
+    with tf.Graph().as_default() as graph, control_flow(1 + seed // 2 % 2):
         return graph, Generator(seed)
 
 

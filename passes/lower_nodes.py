@@ -16,6 +16,9 @@ MAX_ROUNDS = 100  # facts only widen, and real graphs settle in two or three rou
 
 
 def _is_only_reshaped(x: Value) -> bool:
+    """TensorFlow 1 negates the gradient of a subtrahend between its Sum and its Reshape."""
+    if [user.name for user in x.users] == ["tf.Neg"]:
+        x = next(iter(x.users)).result
     return all(user.name == "tf.Reshape" and user.operands[1] is not x for user in x.users)
 
 

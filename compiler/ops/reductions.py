@@ -36,14 +36,17 @@ _reduction("Any", REDUCE_BOOL, "or")
 
 @op("Sum", REDUCE, T="number")
 def sum_of(b: Lowering, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
-    """The axes that undo a broadcast may depend on sizes that only the run knows."""
+    """The axes that undo a broadcast may depend on sizes that only the run knows.
+
+    For a batch of matrices, the broadcast was of the leading axes alone.
+    """
     source = b.recall(("axes of size 1", axes.value))
-    if source is None or axes.constant is not None or not keep_dims or len(source) != x.rank:
+    if source is None or axes.constant is not None or not keep_dims or len(source) > x.rank:
         return x.reduce("add", distinct_axes(b, x, axes), keep_dims)
     some = dims.lt(0, axes.size)
     shape = [
         size if was == size else dims.where(some * dims.eq(was, 1), 1, size)
-        for was, size in zip(source, x.shape, strict=True)
+        for was, size in zip(source + x.shape[len(source) :], x.shape, strict=True)
     ]
     pairs = zip(shape, x.shape, strict=True)
     return sum_to(b, x, [new if new in (1, old) else b.named(new) for new, old in pairs])

@@ -375,7 +375,7 @@ class Generator:
             start = tf.zeros([_size(a, 1 - k), units], a.dtype)
             return tf.while_loop(lambda t, _: t < steps, turn, (0, start))[1]
 
-        self.add(recur, x, weights)
+        self.add(recur, x, weights, jumps=True)  # each step would magnify a rounding error
 
     def op_gradient(self, y):
         """TensorFlow's own gradient graph, for an earlier node. Winograd's method may round."""

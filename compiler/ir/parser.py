@@ -244,7 +244,7 @@ class _Parser:
         if type.dims is None or not dims.is_static(type.dims):
             self.fail("a constant needs a static shape")
         dtype, shape = type.dtype.numpy, dims.static(type.dims)
-        part = np.zeros((), dtype).real.dtype  # complex numbers come as pairs
+        part = np.finfo(dtype).dtype if dtype.kind == "c" else dtype  # complex ones come as pairs
         flat = np.array(items if dtype.kind == "O" else [_number(i, part) for i in items], part)
         flat = flat.view(dtype) if dtype.kind == "c" else flat
         return np.broadcast_to(flat[0, ...], shape) if flat.size == 1 else flat.reshape(shape)

@@ -20,7 +20,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-PYTEST = ["python", "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8"]
+PYTEST = ["python", "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist=worksteal"]
 
 # For each task: what pip installs, and the command.
 TASKS = {
@@ -75,6 +75,7 @@ def main() -> int:
         sys.exit("The installation failed; the reason is above.")
     path = f"{folder / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
     environment = {**os.environ, "PATH": path}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the package anew
     if task == "oldest":  # TensorFlow, the oracle, asks for a newer protobuf than it needs
         environment["TEMORARILY_DISABLE_PROTOBUF_VERSION_CHECK"] = "true"  # as 5.28 spells it
     return subprocess.run([*TASKS[task][1], *arguments], cwd=ROOT, env=environment).returncode

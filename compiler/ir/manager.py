@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from ...protos.errors import InternalError, ResourceExhaustedError
 from .core import Operation
 from .printer import to_text
-from .verifier import verify
+from .verifier import parts, verify
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,20 @@ class Hook:
 
 
 class Verify(Hook):
+    """Verifies the IR after each stage that has changed it."""
+
+    def __init__(self) -> None:
+        self._verified: list[object] = []
+
     def after(self, stage: str, func: Operation) -> None:
+        now = parts(func)
+        if len(now) == len(self._verified) and all(map(operator.is_, now, self._verified)):
+            return
         try:
             verify(func)
         except InternalError as error:
             raise InternalError(f"after {stage}: {error}", error.node) from error
+        self._verified = now
 
 
 class Dump(Hook):

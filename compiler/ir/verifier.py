@@ -14,6 +14,20 @@ def verify(func: Operation) -> None:
     _verify(func, set(), set())
 
 
+def parts(func: Operation) -> list[object]:
+    """Every object that `verify` reads. While they are the same objects, its verdict stands."""
+    found: list[object] = []
+    for op in func.walk():
+        found += (op, op.name, op.parent, op.operands, *op.attrs, *op.attrs.values())
+        values = op.results
+        for region in op.regions:
+            found += (region, region.parent, len(region.args))
+            values = values + region.args
+        for value in values:
+            found += (value, value.type, *value.users, *value.users.values())
+    return found
+
+
 def _verify(op: Operation, visible: set[Value], symbols: set[str]) -> None:
     """An op's `defines` attribute lists the symbols that it gives a value."""
     try:

@@ -167,3 +167,21 @@ def test_verifying_names_the_pass_at_fault():
     passes = [Pass("good", _drop_first), Pass("bad", lambda func: func.body.first.erase())]
     with pytest.raises(InternalError, match=r"after bad: invalid tfn\.return"):
         run_passes(chain("exp", "neg"), passes, [Verify()])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda op: setattr(op, "name", "prim.nothing"),
+        lambda op: op.attrs.update(defines=3),
+        lambda op: setattr(op.result, "type", scalar(DType.bool)),
+        lambda op: setattr(op.block.args[0], "type", scalar(DType.bool)),
+        lambda op: op.set_operands([op.next.result]),
+        lambda op: op.result.users.clear(),
+        lambda op: op.block.insert(op.next, op),
+    ],
+)
+def test_verifying_sees_a_change_made_in_place(damage):
+    passes = [Pass("idle", lambda _: None), Pass("bad", lambda func: damage(func.body.first))]
+    with pytest.raises(InternalError, match="after bad: invalid"):
+        run_passes(chain("exp", "neg"), passes, [Verify()])

@@ -2,7 +2,8 @@
 """Sets up .venv with all that a task needs, then does the task.
 
 python3 dev.py example         run the digits example
-python3 dev.py test [ARGS]     run pytest, with TensorFlow installed as the oracle
+python3 dev.py test [ARGS]     run pytest, with TensorFlow installed as the oracle;
+                               `-m ""` adds the slow tests
 python3 dev.py oldest [ARGS]   the same, with the oldest dependencies that pyproject.toml allows
 python3 dev.py race [ARGS]     race tfnative against TensorFlow and its peers (Linux)
 python3 dev.py lint            run ruff, mypy and import-linter
@@ -20,7 +21,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-PYTEST = ["python", "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist=worksteal"]
+WORKERS = ["-n", "auto", "--maxprocesses", "8", "--dist=worksteal"]
+PYTEST = ["python", "-m", "pytest", "-q", *WORKERS, "-m", "not slow"]  # a later -m overrides it
 
 # For each task: what pip installs, and the command.
 TASKS = {

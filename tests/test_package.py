@@ -48,6 +48,7 @@ def install_and_run_example(requirement, folder):
     assert right > 0.97 * total
 
 
+@pytest.mark.slow
 def test_wheel_holds_every_source_file_and_runs_the_example(source, tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source)
     [wheel] = tmp_path.glob("*.whl")
@@ -61,6 +62,7 @@ def test_wheel_holds_every_source_file_and_runs_the_example(source, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.slow
 def test_git_install_runs_the_example(source, tmp_path):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for arguments in ["init"], ["add", "-A", "--", ":!build"], ["commit", "-m", "source"]:

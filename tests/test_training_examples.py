@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import tfnative as tn
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -24,12 +26,14 @@ def accuracies(example, *arguments):
     return [int(right) / int(total) for right, total in counts]
 
 
+@pytest.mark.slow
 def test_the_recurrent_classifier_learns(tmp_path):
     [accuracy] = accuracies("train_recurrent.py", "--checkpoint", tmp_path / "gru")
     assert accuracy >= 0.95
     assert "gates/w" in tn.CheckpointReader(tmp_path / "gru")
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns_mirrored_digits():
     before, after = accuracies("fine_tune.py")
     assert before < 0.6

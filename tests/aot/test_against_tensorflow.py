@@ -109,6 +109,7 @@ def test_on_this_machine(recording, tmp_path):
 
 
 @pytest.mark.skipif(not (ARM_ROOT / "lib" / "libc.so.6").exists(), reason="needs libc6-arm64-cross")
+@pytest.mark.slow
 def test_on_aarch64(recording, tmp_path):
     pytest.importorskip("ziglang")
     qemu = [tool("qemu-aarch64"), "-L", ARM_ROOT, "-E", f"LD_LIBRARY_PATH={tmp_path}"]

@@ -17,6 +17,7 @@ both_generations = pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize(
     ("seed", "depth", "order"), [(2, 2, 1), (4, 2, 1), (7, 2, 1), (8, 2, 1), (21, 1, 2), (22, 1, 2)]
 )
+@pytest.mark.slow
 def test_random_programs(seed, depth, order):
     """Even seeds have V1 control flow, and odd ones V2."""
 

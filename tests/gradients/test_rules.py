@@ -365,6 +365,7 @@ def test_gradients_are_right_with_static_shapes(name):
 
 
 @pytest.mark.parametrize("name", ["reductions", "indexing", "second order, broadcasts"])
+@pytest.mark.slow
 def test_gradients_are_right_when_sizes_depend_on_data(name):
     table(name).check("computed")
 

@@ -211,7 +211,11 @@ TABLES = {
 }
 
 
-@pytest.mark.parametrize("hide_sizes", [False, True], ids=["known sizes", "sizes from data"])
+@pytest.mark.parametrize(
+    "hide_sizes",
+    [False, pytest.param(True, marks=pytest.mark.slow)],
+    ids=["known sizes", "sizes from data"],
+)
 @pytest.mark.parametrize("family", TABLES)
 def test_agrees_with_tensorflow(family, hide_sizes):
     check_all(TABLES[family], hide_sizes)

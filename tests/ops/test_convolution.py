@@ -46,6 +46,7 @@ def test_three_dimensions():
     check_all(with_gradients("Conv3D", (2, 4, 3, 5, 2), (2, 2, 3, 2, 3), **attrs))
 
 
+@pytest.mark.slow
 def test_sizes_known_only_at_run_time():
     image, kernel, attrs = GEOMETRIES[0]
     check_all(with_gradients("Conv2D", image, kernel, **attrs), hide_sizes=True)

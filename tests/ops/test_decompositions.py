@@ -113,6 +113,7 @@ def _of_the_null_space(x):
         (_of_the_null_space, TALL),
     ],
 )
+@pytest.mark.slow
 def test_gradients_of_vectors_by_differences(function, x):
     if x.dtype.kind == "f":
         check(function, [x])

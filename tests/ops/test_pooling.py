@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from helpers.oracle import Case, check_all, floats, ints
@@ -37,6 +38,7 @@ def test_pools_and_their_gradients():
     )
 
 
+@pytest.mark.slow
 def test_sizes_known_only_at_run_time():
     check_all(with_gradients(X, **OVERLAPPING), hide_sizes=True)
 

@@ -1,6 +1,7 @@
 """CTC and the edit distance agree with TensorFlow."""
 
 import numpy as np
+import pytest
 
 from helpers.gradient_oracle import Table
 from helpers.oracle import Case, check_all, floats
@@ -27,6 +28,7 @@ LOSSES = [
 ]
 
 
+@pytest.mark.slow
 def test_loss():
     check_all(
         [

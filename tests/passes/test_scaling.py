@@ -39,6 +39,7 @@ def calls(shape, count):
 
 
 @pytest.mark.parametrize("shape", large_graphs.SHAPES)
+@pytest.mark.slow
 def test_work_grows_linearly(shape, monkeypatch):
     """Kernels are kept small, so that even the small graph fills several."""
     monkeypatch.delenv("TFNATIVE_VERIFY")

@@ -69,6 +69,7 @@ def test_tensorflow_reads_our_text():
     assert text_format.Parse(text, type(theirs)()) == theirs
 
 
+@pytest.mark.slow
 def test_tensorflow_loads_after_us():
     """This file itself imports the two in the other order."""
     code = """from tfnative.protos import schema

@@ -174,6 +174,7 @@ def test_a_version_1_pickle_opens():
     np.testing.assert_array_equal(y, 2 * X)
 
 
+@pytest.mark.slow
 def test_the_dask_example_agrees_with_one_process():
     pytest.importorskip("distributed")
     scripts = "score_on_dask.py", "digits/classify.py"

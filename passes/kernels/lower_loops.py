@@ -18,6 +18,7 @@ from ...compiler.dialects import elementwise, loop, prim
 from ...compiler.dialects.primitive import Fusion
 from ...compiler.ir import Block, Dim, Func, Shape, Value, dims, scalar
 from ...compiler.ir.dims import SymbolKind
+from ...compiler.ir.structure import build_once
 from ...protos.dtypes import Array, DType
 from ..context import PassContext
 from .kernel_builder import KernelBuilder, Position, element_of, store_all
@@ -25,9 +26,11 @@ from .kernel_builder import KernelBuilder, Position, element_of, store_all
 
 def lower_loops(func: Func, context: PassContext) -> None:
     names = (SymbolKind.INTEGER.symbol(f"k{number}") for number in itertools.count())
-    for fusion in func.find(Fusion):
-        kernel = KernelBuilder(fusion, context.target, names).build()
-        fusion.replace_with(fusion.block.insert(kernel, fusion).results[:1])
+    build_once(
+        func.find(Fusion),
+        lambda fusion: KernelBuilder(fusion, context.target, names).build(),
+        lambda fusion, kernel: fusion.replace_with(fusion.block.insert(kernel, fusion).results[:1]),
+    )
 
 
 @element_of.register

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import marshal
 import os
 import platform
 import struct
@@ -45,7 +46,7 @@ _HEADER = struct.Struct("<32sQQQI")  # the key, the sizes of the three parts, an
 @dataclass(frozen=True)
 class CacheEntry:
     facts: Any  # anything that JSON can hold
-    code: bytes
+    code: Sequence[bytes]  # objects
     weights: Array
     pooled: Sequence[tuple[int, str, Array]] = ()  # where its pointer is, its hash, and a weight
 
@@ -54,7 +55,7 @@ class CacheEntry:
 
     @staticmethod
     def complete(
-        summary: Any, code: bytes, weights: Array, fill: Callable[[str, Array], object]
+        summary: Any, code: Sequence[bytes], weights: Array, fill: Callable[[str, Array], object]
     ) -> CacheEntry:
         """`fill` supplies the pooled weights that this process does not hold yet."""
         facts, pooled = summary
@@ -65,7 +66,7 @@ class CacheEntry:
 def folder() -> Path | None:
     """None if the cache is turned off, or if anyone else could put code into it."""
     given = os.environ.get("TFNATIVE_CACHE_DIR")
-    if given == "":
+    if given == "" or _SOURCES is None:
         return None
     try:
         base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -134,10 +135,14 @@ def _modules(root: Traversable) -> Iterator[Traversable]:
 _SOURCES = _sources()  # as they are on import; an upgrade may replace them under this process
 
 
-@lru_cache(maxsize=1)
-def _is_same_release(imported: int) -> bool:
+def is_same_release() -> bool:
     """Only a module that was imported since the last look can have come from another release."""
-    return _sources() == _SOURCES
+    return _sources_after(len(sys.modules)) == _SOURCES
+
+
+@lru_cache(maxsize=1)
+def _sources_after(imported: int) -> bytes | None:
+    return _sources()
 
 
 def _checksum(*parts: Any) -> int:
@@ -175,7 +180,7 @@ def read(root: Path, name: bytes) -> CacheEntry | None:
         summary, code, weights = _read_file(root, name)
         return CacheEntry.complete(
             json.loads(summary),
-            code,
+            marshal.loads(code),
             weights,
             lambda key, x: _read_file(root, bytes.fromhex(key), x),
         )
@@ -208,7 +213,7 @@ def _is_stored(root: Path, name: bytes, buffer: Array) -> bool:
 
 
 def write(root: Path, name: bytes, entry: CacheEntry) -> None:
-    parts = json.dumps(entry.summary()).encode(), entry.code, entry.weights.data
+    parts = json.dumps(entry.summary()).encode(), marshal.dumps(entry.code), entry.weights.data
     pooled = {bytes.fromhex(key): buffer for _, key, buffer in entry.pooled}
     if sum(map(len, parts)) + sum(x.nbytes for x in pooled.values()) > MAX_BYTES // 2:
         return
@@ -218,6 +223,19 @@ def write(root: Path, name: bytes, entry: CacheEntry) -> None:
                 _write_file(root, weight, b"", b"", buffer.data)
         _write_file(root, name, *parts)
         _trim(root)
+
+
+def read_object(root: Path, name: bytes) -> bytes | None:
+    try:
+        return _read_file(root, name, np.empty(0, np.uint8))[1]
+    except OSError:
+        return None
+
+
+def write_object(root: Path, name: bytes, code: bytes) -> None:
+    """The entry that is written next makes room."""
+    with suppress(OSError):
+        _write_file(root, name, b"", code, b"")
 
 
 def _trim(root: Path) -> None:
@@ -250,8 +268,7 @@ def fetch(
 
     If the one that is found does not suit, `further_parts` tell the others apart.
     """
-    root = folder()
-    if root is None or _SOURCES is None:
+    if (root := folder()) is None:
         return make()
     name = key(parts())
     if (found := read(root, name)) is not None and not suits(found):
@@ -259,6 +276,6 @@ def fetch(
     if found is None:
         found = make()
         # Another thread may have changed the graph, or an upgrade the modules that were imported.
-        if key(parts()) == name and _is_same_release(len(sys.modules)):
+        if key(parts()) == name and is_same_release():
             write(root, name, found)
     return found

@@ -15,8 +15,8 @@ from ...passes.context import PassContext
 from ...passes.specialisation import Specialisation
 from ...protos.dtypes import Array, DType
 from ..graph.store import GraphStore
-from . import native
 from .cache import CacheEntry
+from .objects import Objects
 from .weights import CONSTANTS, gather_weights
 
 if TYPE_CHECKING:
@@ -89,14 +89,15 @@ def compile_entry(
         seen[name] = repr(shape := given.stored(name))
         return shape
 
-    unit, watched = Unit(lender(graph), pools=True), replace(given, stored=stored)
+    objects, watched = Objects(), replace(given, stored=stored)
+    unit = Unit(lender(graph), pools=True, apart=objects)
     program = compile_request(graph, request, watched, targets.host(), hooks, unit)
     pooled = CONSTANTS.intern(unit.pooled)
     weights = gather_weights(program.weights, program.interface.weight_bytes)
     for hook in hooks:
         hook.before("machine code")
     facts = {"interface": program.interface.to_json(), "variables": seen}
-    return CacheEntry(facts, native.object_code(program.source), weights, pooled)
+    return CacheEntry(facts, objects.finish(program.source), weights, pooled)
 
 
 def fingerprint(graph: GraphStore, request: Request) -> Iterator[bytes]:

@@ -47,7 +47,7 @@ class Executable:
         ]
         for pointer, buffer in self._outside:
             ctypes.c_void_p.from_buffer(weights.data, pointer).value = buffer.ctypes.data
-        self.code_bytes = len(entry.code)
+        self.code_bytes = sum(map(len, entry.code))
         self.observer: Callable[..., None] | None = None
         self._library = native.link(entry.code, [abi.ACCEPTS, abi.RUN], native.support().addresses)
         self._cells = [store.cell(name, dtype) for name, dtype in interface.variables]

@@ -86,7 +86,9 @@ def object_code(source: str) -> bytes:
         return machine.object_code(source, targets.host())
 
 
-def link(code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> elf.Image | LoadedCode:
+def link(
+    code: Sequence[bytes], exports: Sequence[str], imports: Mapping[str, int]
+) -> elf.Image | LoadedCode:
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
         return elf.Image(code, exports, imports)
     from ...compiler.codegen.objects.machine import LoadedCode
@@ -103,7 +105,7 @@ def _compile_support() -> cache.CacheEntry:
     python_signals.emit(module, target)
     python_entry.emit(module, target)
     exports = [*library.EXPORTS, *python_signals.EXPORTS, python_entry.INVOKE]
-    return cache.CacheEntry(exports, object_code(module.text()), new_block(0))
+    return cache.CacheEntry(exports, [object_code(module.text())], new_block(0))
 
 
 class Support:

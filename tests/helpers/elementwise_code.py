@@ -73,7 +73,7 @@ class Compiled:
     def __init__(self, cases, target):
         self._names = {case: f"f{index}" for index, case in enumerate(cases)}
         code = machine.object_code(source(cases, target), target)
-        self._library = machine.LoadedCode(code, list(self._names.values()))
+        self._library = machine.LoadedCode([code], list(self._names.values()))
 
     def __call__(self, case, *arrays):
         size = len(arrays[0])
@@ -94,7 +94,7 @@ def flushing_denormals():
         f.call("llvm.x86.sse.stmxcsr", [old])
         f.call("llvm.x86.sse.ldmxcsr", [new])
         f.ret(old.load("i32"))
-    library = machine.LoadedCode(machine.object_code(module.text(), targets.host()), ["swap"])
+    library = machine.LoadedCode([machine.object_code(module.text(), targets.host())], ["swap"])
     swap = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_uint32)(library.addresses["swap"])
     before = swap(0x9FC0)  # the default, with flush-to-zero and denormals-are-zero
     try:

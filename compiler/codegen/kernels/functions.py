@@ -2,48 +2,86 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
+from typing import Protocol
 
 from ...analysis import costs
 from ...dialects import loop
 from ...ir import Dim, Operation, dims
+from ...ir.structure import structure
 from ...targets import Target
 from ..llvm import indexing
 from ..llvm.writer import Function, Module, Reg
 from . import contraction
 from .loops import LoopWriter
 
+_TASK = ("ptr", "i64", "i64")
 
-def call_kernel(
-    kernel: loop.Kernel,
-    buffers: Sequence[Reg],
-    symbols: indexing.Symbols,
-    context: Reg,
-    target: Target,
-    in_loop: bool,
-) -> str:
-    """Gives the name of the kernel's function."""
-    f, names, first = context.f, _free_symbols(kernel), kernel.body.first
-    args = [*buffers, *map(symbols, names)]
-    shared = first if isinstance(first, loop.Shareable) and first.grain != 0 else None
-    inlined = (
-        "alwaysinline"
-        if in_loop and costs.instructions(kernel) <= target.tuning.max_inlined_cost
-        else "noinline"
-    )
-    name = _define(kernel, names, f.module, target, shared is not None, inlined)
-    if shared is None:
-        f.call(name, args)
-        return name
-    packed = f.scratch(8 * len(args))
-    for number, arg in enumerate(args):
-        packed.at("i64", number).store(arg)
-    task = f.symbol(_define_task(name, [arg.element for arg in args], f.module))
-    sizes = _iterations(shared), shared.grain, shared.cost
-    f.call(
-        "tfn_parallel", [context, task, packed, *(indexing.integer(f, x, symbols) for x in sizes)]
-    )
-    return name
+
+class KernelModules(Protocol):
+    """Takes each kernel as a module of its own, which exports one function named by its key."""
+
+    def reuse(self, key: str) -> bool:
+        """Whether its code exists already."""
+
+    def add(self, key: str, source: str) -> None: ...
+
+
+class KernelFunctions:
+    """Writes each distinct kernel once. `apart` takes those that are not to be in `module`."""
+
+    def __init__(self, module: Module, apart: KernelModules | None = None) -> None:
+        self._module, self._apart = module, apart
+        self._written: dict[str, tuple[str, str]] = {}
+        self.names: dict[Operation, str] = {}  # of each kernel's function
+
+    def call(
+        self,
+        kernel: loop.Kernel,
+        buffers: Sequence[Reg],
+        symbols: indexing.Symbols,
+        context: Reg,
+        target: Target,
+        in_loop: bool,
+    ) -> None:
+        f, (free, local), shared = context.f, _symbols(kernel), _shared_loop(kernel)
+        inlined = in_loop and costs.instructions(kernel) <= target.tuning.max_inlined_cost
+        self.names[kernel], entry = self._function(kernel, free, local, target, inlined)
+        args = [*buffers, *map(symbols, free)]
+        if shared is None:
+            f.call(entry, args)
+            return
+        packed = f.scratch(8 * len(args))
+        for number, arg in enumerate(args):
+            packed.at("i64", number).store(arg)
+        f.module.declare(entry, "void", _TASK)
+        sizes = _iterations(shared), shared.grain, shared.cost
+        numbers = (indexing.integer(f, x, symbols) for x in sizes)
+        f.call("tfn_parallel", [context, f.symbol(entry), packed, *numbers])
+
+    def _function(
+        self, kernel: loop.Kernel, free: list[str], local: list[str], target: Target, inlined: bool
+    ) -> tuple[str, str]:
+        """The kernel's function, and the one to call: that, or its task."""
+        renamed = {name: f"{name[0]}{number}" for number, name in enumerate(free + local)}
+        text = f"{structure(kernel.body, renamed)} {kernel.overlaps} {inlined} {target}"
+        key = "kernel_" + hashlib.sha256(text.encode()).hexdigest()[:40]
+        if key not in self._written:
+            if self._apart is None or inlined:
+                self._written[key] = _define(kernel, free, self._module, target, inlined)
+            else:
+                self._written[key] = key, key
+                if not self._apart.reuse(key):
+                    module = Module()
+                    module.export(_define(kernel, free, module, target, inlined)[1], key)
+                    self._apart.add(key, module.text())
+        return self._written[key]
+
+
+def _shared_loop(kernel: loop.Kernel) -> loop.Shareable | None:
+    first = kernel.body.first
+    return first if isinstance(first, loop.Shareable) and first.grain != 0 else None
 
 
 def _iterations(op: Operation) -> Dim:
@@ -53,25 +91,22 @@ def _iterations(op: Operation) -> Dim:
     return dims.ceil_div(op.extent, op.lanes or 1)
 
 
-def _free_symbols(kernel: loop.Kernel) -> list[str]:
-    """In order of appearance, so that kernels which differ only in their names are equal."""
+def _symbols(kernel: loop.Kernel) -> tuple[list[str], list[str]]:
+    """Those from outside and its own, in order of appearance, so that their names do not count."""
     ops = list(kernel.body.walk())
-    local = {name for op in ops for name in op.defines}
+    local = [name for op in ops for name in op.defines]
     used = {name: None for op in ops for name in sorted(op.symbols())}
-    return [name for name in used if not dims.is_index(name) and name not in local]
+    return [name for name in used if not dims.is_index(name) and name not in local], local
 
 
 def _define(
-    kernel: loop.Kernel,
-    names: list[str],
-    module: Module,
-    target: Target,
-    shared: bool,
-    inlined: str,
-) -> str:
+    kernel: loop.Kernel, names: list[str], module: Module, target: Target, inlined: bool
+) -> tuple[str, str]:
     """It takes the buffers, the symbols, and if threads share it, a range of iterations."""
+    shared = _shared_loop(kernel) is not None
     buffers = ["ptr" if arg.index in kernel.overlaps else "ptr noalias" for arg in kernel.body.args]
-    f = Function(module, buffers + ["i64"] * (len(names) + 2 * shared), attributes=inlined)
+    params = buffers + ["i64"] * (len(names) + 2 * shared)
+    f = Function(module, params, attributes="alwaysinline" if inlined else "noinline")
     values = dict(zip(kernel.body.args, f.args, strict=False))
     writer = LoopWriter(f, target, values, dict(zip(names, f.args[len(buffers) :], strict=False)))
     if shared:
@@ -81,12 +116,13 @@ def _define(
         contraction.ContractionWriter(writer, first).write()
     else:
         writer.block(kernel.body)
-    return module.share("kernel", f)
+    name = module.share("kernel", f)
+    return name, _define_task(name, [x.element for x in f.args[:-2]], module) if shared else name
 
 
 def _define_task(kernel: str, elements: list[str], module: Module) -> str:
     """What the thread pool calls: it unpacks the kernel's arguments."""
-    f = Function(module, ["ptr", "i64", "i64"])
+    f = Function(module, _TASK)
     packed, *iterations = f.args
     args = [packed.at("i64", number).load(element) for number, element in enumerate(elements)]
     f.call(kernel, [*args, *iterations])

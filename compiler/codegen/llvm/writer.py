@@ -480,6 +480,11 @@ class Module:
             self._definitions[name] = f"define internal {f.returns} @{name}{text}"
         return self._shared[text]
 
+    def export(self, shared: str, name: str) -> None:
+        """Make a function from `share`, which no other calls, visible under `name`."""
+        head, _, rest = self._definitions.pop(shared).partition(f"@{shared}")
+        self._definitions[name] = f"{head.replace('internal ', '')}@{name}{rest}"
+
     def add(self, name: str, text: str) -> None:
         """Add a definition that is written out in full."""
         self._definitions[name] = text

@@ -1,4 +1,4 @@
-"""Loads an x86-64 ELF object into this process.
+"""Loads x86-64 ELF objects into this process.
 
 LLVM's own linker would do, but loading LLVM takes longer, and more memory, than all the rest of a
 start from the compile cache. This one knows just the relocations that our position-independent
@@ -20,6 +20,8 @@ _SYMTAB, _RELA, _NOBITS = 2, 4, 8  # types of section
 _WRITABLE, _LOADED = 1, 2  # their flags
 _ABSOLUTE, _RELATIVE, _CALL, _RELATIVE_64 = 1, 2, 4, 24  # types of relocation
 _THROUGH_TABLE = (9, 41, 42)
+_LOCAL = 0  # a symbol's binding
+_SYMBOL, _RELOCATION = struct.Struct("<IBBHQQ"), struct.Struct("<QIIq")
 _JUMP = b"\xff\x25\x02\x00\x00\x00\x90\x90"  # to the address in the 8 bytes that follow
 _STUB = len(_JUMP) + 8
 
@@ -30,15 +32,45 @@ def _process() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
-class Image:
-    """An object, linked against the process and `imports`. It is unloaded with this object."""
+class _Object:
+    def __init__(self, code: bytes) -> None:
+        self.code, self.sections = code, sections(code)
+        table = next(each for each in self.sections if each.type == _SYMTAB)
+        strings = self.contents(self.sections[table.link])
+        self.symbols = [
+            (strings[start : strings.index(0, start)].decode(), info >> 4 != _LOCAL, section, value)
+            for start, info, _, section, value, _ in _SYMBOL.iter_unpack(self.contents(table))
+        ]
+        self.offsets: dict[int, int] = {}  # of the loaded sections in the image
 
-    def __init__(self, code: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> None:
-        self._code, self._imports, self._sections = code, imports, sections(code)
-        symbols = next(each for each in self._sections if each.type == _SYMTAB)
-        self._place(stubs=symbols.size // symbols.entry_size)
-        names = self._link(symbols)
-        self.addresses = {name: names[name] for name in exports}
+    def contents(self, section: Section) -> bytes:
+        return self.code[section.offset : section.offset + section.size]
+
+
+class Image:
+    """Objects, linked with each other, the process and `imports`. They are unloaded with this."""
+
+    def __init__(
+        self, objects: Sequence[bytes], exports: Sequence[str], imports: Mapping[str, int]
+    ) -> None:
+        parts = list(map(_Object, objects))
+        names = {name: None for x in parts for name, is_global, _, _ in x.symbols if is_global}
+        self._place(parts, stubs=len(names))
+        self._stubs = {name: self._base + number * _STUB for number, name in enumerate(names)}
+        self._defined = {
+            name: self._base + x.offsets[section] + value
+            for x in parts
+            for name, is_global, section, value in x.symbols
+            if is_global and section
+        }
+        self._globals = {
+            name: self._defined.get(name) or imports.get(name) or _external(name) for name in names
+        }
+        stubs = b"".join(_JUMP + struct.pack("<Q", x) for x in self._globals.values())
+        self._memory[: len(stubs)] = stubs
+        for part in parts:
+            self._link(part)
+        self.addresses = {name: self._defined[name] for name in exports}
         protection = mmap.PROT_READ | mmap.PROT_EXEC
         if _process().mprotect(
             ctypes.c_void_p(self._base), ctypes.c_size_t(self._fixed), protection
@@ -49,49 +81,38 @@ class Image:
         """Never unload the code, not even as the interpreter shuts down."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._memory))
 
-    def _contents(self, section: Section) -> bytes:
-        return self._code[section.offset : section.offset + section.size]
-
-    def _place(self, stubs: int) -> None:
-        """A stub for each symbol, then code and constants, then writable data on its own pages."""
-        self._offsets: dict[int, int] = {}
+    def _place(self, parts: list[_Object], stubs: int) -> None:
+        """A stub for each global, then code and constants, then writable data on its own pages."""
         end = stubs * _STUB
         for writable in (0, _WRITABLE):
             if writable:
                 self._fixed = end = end + -end % mmap.PAGESIZE
-            for number, section in enumerate(self._sections):
-                if section.flags & (_LOADED | _WRITABLE) == _LOADED | writable:
-                    self._offsets[number] = end = end + -end % max(section.alignment, 1)
-                    end += section.size
+            for part in parts:
+                for number, section in enumerate(part.sections):
+                    if section.flags & (_LOADED | _WRITABLE) == _LOADED | writable:
+                        part.offsets[number] = end = end + -end % max(section.alignment, 1)
+                        end += section.size
         self._memory = mmap.mmap(-1, end, flags=mmap.MAP_PRIVATE)
         self._base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        for number, offset in self._offsets.items():
-            if (section := self._sections[number]).type != _NOBITS:
-                self._memory[offset : offset + section.size] = self._contents(section)
+        for part in parts:
+            for number, offset in part.offsets.items():
+                if (section := part.sections[number]).type != _NOBITS:
+                    self._memory[offset : offset + section.size] = part.contents(section)
 
-    def _link(self, symbols: Section) -> dict[str, int]:
-        strings, names, targets = self._contents(self._sections[symbols.link]), {}, []
-        entries = struct.iter_unpack("<IBBHQQ", self._contents(symbols))
-        for number, (start, _, _, section, value, _) in enumerate(entries):
-            name = strings[start : strings.index(0, start)].decode()
-            if section == 0 and name:
-                address = self._imports.get(name) or _external(name)
-            else:
-                address = self._base + self._offsets.get(section, 0) + value
-            self._memory[number * _STUB : (number + 1) * _STUB] = _JUMP + struct.pack("<Q", address)
-            names[name] = address
-            targets.append((address, address if section else self._base + number * _STUB))
-        for table in self._sections:
-            if table.type == _RELA and table.info in self._offsets:
-                for offset, kind, number, addend in struct.iter_unpack(
-                    "<QIIq", self._contents(table)
-                ):
-                    address, near = targets[number]
-                    if kind in _THROUGH_TABLE:
-                        address = self._base + number * _STUB + len(_JUMP)
-                    target = (near if kind == _CALL else address) + addend
-                    self._relocate(self._offsets[table.info] + offset, kind, target)
-        return names
+    def _link(self, part: _Object) -> None:
+        for table in part.sections:
+            if table.type == _RELA and table.info in part.offsets:
+                for offset, kind, number, addend in _RELOCATION.iter_unpack(part.contents(table)):
+                    name, is_global, section, value = part.symbols[number]
+                    if not is_global:
+                        target = self._base + part.offsets[section] + value
+                    elif kind in _THROUGH_TABLE:
+                        target = self._stubs[name] + len(_JUMP)
+                    elif kind == _CALL:
+                        target = self._defined.get(name) or self._stubs[name]
+                    else:
+                        target = self._globals[name]
+                    self._relocate(part.offsets[table.info] + offset, kind, target + addend)
 
     def _relocate(self, place: int, kind: int, target: int) -> None:
         if kind not in (_ABSOLUTE, _RELATIVE, _CALL, _RELATIVE_64, *_THROUGH_TABLE):

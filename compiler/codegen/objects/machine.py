@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -14,25 +16,36 @@ from ....protos.errors import InternalError
 from ...targets import Target
 
 _LIBRARY_NUMBERS = itertools.count()
+_IDLE_MACHINES: dict[Target, list[Any]] = defaultdict(list)
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _initialise() -> None:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    return binding.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
-    )
 
 
 @contextmanager
-def _optimised(source: str, target: Target) -> Iterator[Any]:
+def _machine(target: Target) -> Iterator[Any]:
+    """One that no other thread is using."""
+    try:
+        machine = _IDLE_MACHINES[target].pop()
+    except IndexError:
+        _initialise()
+        machine = binding.Target.from_triple(target.triple).create_target_machine(
+            target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+        )
+    yield machine
+    _IDLE_MACHINES[target].append(machine)
+
+
+@contextmanager
+def _optimised(source: str, machine: Any) -> Iterator[Any]:
     """The kernels come vectorised and unrolled, and run as fast with LLVM's back end alone.
 
     Only where kernels are inlined into a loop does its optimiser, which nearly doubles the time
     that compiling takes, have something to find.
     """
-    machine = _machine(target)
     with binding.create_context() as context:
         try:
             module = binding.parse_assembly(source, context)
@@ -40,7 +53,7 @@ def _optimised(source: str, target: Target) -> Iterator[Any]:
         except RuntimeError as error:
             raise InternalError(f"LLVM refused the generated code: {error}") from error
         with module:
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
             options = binding.create_pipeline_tuning_options(speed_level=1)
             options.loop_vectorization = options.slp_vectorization = False
             options.loop_unrolling = options.loop_interleaving = False
@@ -57,13 +70,30 @@ def _optimised(source: str, target: Target) -> Iterator[Any]:
 
 
 def object_code(source: str, target: Target) -> bytes:
-    with _optimised(source, target) as module:
-        return bytes(_machine(target).emit_object(module))
+    """Threads may call this side by side.
+
+    llvmlite takes one lock around every call. LLVM itself only needs each thread to have its own
+    context and target machine, so the one long call is made without that lock.
+    """
+    library = binding.ffi.lib
+    with (
+        _machine(target) as machine,
+        _optimised(source, machine) as module,
+        binding.ffi.OutputString() as error,
+    ):
+        buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+        if not buffer:
+            raise InternalError(f"LLVM refused the generated code: {error}")
+    code = ctypes.string_at(
+        library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
+    )
+    library.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 def assembly(source: str, target: Target) -> str:
-    with _optimised(source, target) as module:
-        return str(_machine(target).emit_assembly(module))
+    with _machine(target) as machine, _optimised(source, machine) as module:
+        return str(machine.emit_assembly(module))
 
 
 @cache
@@ -76,12 +106,17 @@ def _linker() -> Any:
 
 
 class LoadedCode:
-    """Object code, linked against the C library and `imports`. It is unloaded with this object."""
+    """Objects, linked against the C library and `imports`. It is unloaded with this object."""
 
     def __init__(
-        self, code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None = None
+        self,
+        objects: Sequence[bytes],
+        exports: Sequence[str],
+        imports: Mapping[str, int] | None = None,
     ) -> None:
-        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = binding.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
         for name in exports:

@@ -23,7 +23,6 @@ from ...ir import Block, Expr, Func, Operation, Return, dims
 from ...native import abi, floats
 from ...native.interface import Clock, Fault, Interface, ResultInfo, TimedStep
 from ...targets import Target
-from ..kernels.functions import call_kernel
 from ..llvm import arithmetic
 from ..llvm.writer import Function, Record, Reg, StackVariable
 from . import arrays, timing, variables  # noqa: F401  (arrays registers its ops' code)
@@ -239,8 +238,8 @@ class _BodyWriter:
     @_write.register
     def _kernel(self, op: loop.Kernel, *buffers: Reg) -> None:
         frame, in_loop = self.frame, bool(self._exits)
-        name = call_kernel(op, buffers, frame.symbol, frame.context.pointer, self._target, in_loop)
-        self._unit.functions[op] = name
+        context = frame.context.pointer
+        self._unit.kernels.call(op, buffers, frame.symbol, context, self._target, in_loop)
 
     @_write.register
     def _return(self, op: Return, *buffers: Reg) -> None:

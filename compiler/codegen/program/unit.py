@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ....protos.dtypes import Array
-from ...ir import Operation
+from ..kernels.functions import KernelFunctions, KernelModules
 from ..llvm.writer import Module
 
 WEIGHT_ALIGNMENT = 64
@@ -20,8 +20,11 @@ class Unit:
     If the caller `pools` large constants, the code finds each through a pointer among the weights.
     """
 
-    def __init__(self, lender: Array | None = None, pools: bool = False) -> None:
+    def __init__(
+        self, lender: Array | None = None, pools: bool = False, apart: KernelModules | None = None
+    ) -> None:
         self.module = Module()
+        self.kernels = KernelFunctions(self.module, apart)
         self._lender, self._pools = lender, pools
         self.weights: list[tuple[int, Array]] = []
         self.pooled: list[tuple[int, Array]] = []  # each with the offset of its pointer
@@ -30,7 +33,6 @@ class Unit:
         self.weight_bytes = 0
         self.suffix = ""  # of the names of the next function's entry points
         self.linkage = ""
-        self.functions: dict[Operation, str] = {}  # the LLVM function of each kernel
 
     def place(self, value: Array) -> int:
         """Add a weight, and give its offset."""

@@ -71,7 +71,7 @@ def _write_page(args: Namespace, compile: Compile) -> None:
     except OpError as error:
         write_text(args.html, page.html(f"{type(error).__name__}: {error}"))
         raise
-    page.add_code(program.source, unit.functions)
+    page.add_code(program.source, unit.kernels.names)
     write_text(args.html, page.html())
     print_files([args.html], args.json)
 
@@ -81,7 +81,7 @@ def _print_stage(args: Namespace, compile: Compile) -> None:
     shown, unit = _Shown(args), Unit()
     try:
         with suppress(_Reached):
-            shown.add_code(compile([shown.timer, shown], unit).source, unit.functions)
+            shown.add_code(compile([shown.timer, shown], unit).source, unit.kernels.names)
         shown.finish()
         if args.json:
             print_json({"stages": shown.stages, "text": shown.text})

@@ -98,7 +98,7 @@ def peak_gflops(threads: int) -> float:
                 each.set(each.get().fma(factor, factor))
         total = sum((each.get() for each in sums), factor)
         f.ret(sum((total.lane(n) for n in range(lanes)), f.args[0]))
-    code = native.link(native.object_code(module.text()), ["spin"], {})
+    code = native.link([native.object_code(module.text())], ["spin"], {})
     spin = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(code.addresses["spin"])
 
     def nanoseconds() -> int:

@@ -189,7 +189,7 @@ def with_literal(name, value, dtype, target, first=False):
 
 
 def run(text, *arrays):
-    library = machine.LoadedCode(machine.object_code(text, targets.host()), ["f"])
+    library = machine.LoadedCode([machine.object_code(text, targets.host())], ["f"])
     kind = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arrays))
     kind(library.addresses["f"])(*(x.ctypes.data for x in arrays))
     return arrays[-1]

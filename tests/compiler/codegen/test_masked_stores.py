@@ -24,7 +24,7 @@ def test_narrowed_integers_stay_in_their_lanes():
         with module.define(name, ["ptr", "ptr"]) as f:
             x = f.args[0].load(f"i{wide}", lanes).resize(f"i{narrow}")
             _masked("store", f.args[1], f.iota(lanes, "i32") < used, x)
-    library = machine.LoadedCode(machine.object_code(module.text(), targets.host()), names)
+    library = machine.LoadedCode([machine.object_code(module.text(), targets.host())], names)
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
     for name, (wide, narrow, lanes, used) in zip(names, CASES, strict=True):
         source, target = np.full(lanes, 5, f"int{wide}"), np.full(32, 9, f"int{narrow}")

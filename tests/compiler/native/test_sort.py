@@ -15,7 +15,7 @@ from tfnative.compiler.native import sort
 def library():
     module = llvm.Module()
     sort.emit(module, "")
-    return machine.LoadedCode(machine.object_code(module.text(), targets.host()), ["tfn_argsort"])
+    return machine.LoadedCode([machine.object_code(module.text(), targets.host())], ["tfn_argsort"])
 
 
 @pytest.mark.parametrize("spread", [1, 5, 2**63])

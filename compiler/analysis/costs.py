@@ -13,6 +13,8 @@ LIBRARY_COST = 100  # a function that costs this much is called for each lane in
 
 def instructions(op: Operation) -> int:
     """Roughly those that `op` takes as it is scheduled, for typical sizes."""
+    if isinstance(op, loop.Kernel) and op.tiled and (tile := op.find(loop.Tile)):
+        return op.flops // (2 * tile[0].lanes) + 1
     inside = sum(instructions(each) for region in op.regions for each in region)
     match op:
         case loop.Arithmetic() if op.function in elementwise.FUNCTIONS:
@@ -21,14 +23,29 @@ def instructions(op: Operation) -> int:
             return int(op.function == "cast")
         case loop.For():
             return -(-dims.estimate(op.extent) // (op.lanes or 1)) * inside
-        case loop.Contract():
-            results = dims.estimate(dims.product(op.extents)) // op.lanes + 1
-            return results * (dims.estimate(dims.product(op.depths)) + inside)
         case loop.Transpose():
             return 6 * op.side
         case loop.Argsort():
             return 100 * dims.estimate(op.length)
     return inside + isinstance(op, loop.MemoryAccess | loop.Index)
+
+
+def flops(op: Operation) -> int:
+    """A function such as exp counts as one."""
+    if isinstance(op, loop.Kernel) and op.tiled:
+        return op.flops
+    inside = sum(flops(each) for region in op.regions for each in region)
+    if isinstance(op, loop.For):
+        adds = op.kind in elementwise.FUNCTIONS and op.result.dtype.kind == "f"
+        return dims.estimate(op.extent) * (inside + adds)
+    is_arithmetic = isinstance(op, loop.Arithmetic) and op.function in elementwise.FUNCTIONS
+    return inside + (is_arithmetic and op.operands[-1].dtype.kind == "f")
+
+
+def share(op: loop.For, cost: Dim, tuning: Tuning) -> None:
+    """Let threads share a loop. The run works out their tasks, as if the sizes were known."""
+    op.cost = dims.maximum(cost, 1)
+    op.grain = dims.div(tuning.task_cost - 1, op.cost) + 1
 
 
 def work(ops: Iterable[Operation], known: Set[str]) -> Dim:

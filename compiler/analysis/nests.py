@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..dialects import loop
 from ..ir import Block, Dim, Expr, Operation, dims
+from ..ir.dims import Atom
 
 
 def spine(op: Operation) -> list[loop.For]:
@@ -29,3 +30,32 @@ def unused_axis(kernel: Operation) -> int:
 def expressions(block: Block) -> list[Expr]:
     """Every index, guard and other expression in `block`."""
     return [each for op in block.walk() for each in op.attrs.values() if isinstance(each, Expr)]
+
+
+def invariant_divisions(kernel: loop.Kernel) -> dict[Operation, list[Atom]]:
+    """The divisions by a symbol, each under the innermost op that gives one of its indices.
+
+    Those that differ from lane to lane, or depend on data, are left out.
+    """
+    found: dict[Operation, dict[Atom, None]] = {}
+
+    def visit(op: Operation, givers: dict[str, Operation | None]) -> None:
+        if isinstance(op, loop.KernelOp) and (names := op.indices()):
+            is_scalar = isinstance(op, loop.At | loop.Tile) or (
+                isinstance(op, loop.For) and op.lanes <= 1
+            )
+            givers = {name: x for name, x in givers.items() if name not in names}
+            givers |= dict.fromkeys(names, op if is_scalar else None)
+            givers |= {op.column: None} if isinstance(op, loop.Tile) else {}
+        for each in op.values if isinstance(op, loop.At) else op.attrs.values():
+            for atom in reversed(dims.atoms(each)) if isinstance(each, Expr) else ():
+                if atom.name == "div" and isinstance(atom.args[1], Expr):
+                    inner = [x for name, x in givers.items() if name in atom.symbols]
+                    if None not in inner and local.isdisjoint(atom.symbols):
+                        found.setdefault((inner and inner[-1]) or kernel, {})[atom] = None
+        for inner_op in op.body if op.regions else ():
+            visit(inner_op, givers)
+
+    local = {name for op in kernel.walk() for name in op.defines}
+    visit(kernel, {})
+    return {op: list(atoms) for op, atoms in found.items()}

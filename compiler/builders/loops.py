@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
@@ -19,6 +19,7 @@ class LoopBuilder:
         self.block = body
         self.loc = ""
         self.extents: dict[str, Dim] = {}
+        self._indices = 0
 
     def add(self, op: Operation, *operands: Value) -> None:
         self.block.append(op.build(operands, loc=self.loc))
@@ -59,12 +60,76 @@ class LoopBuilder:
         types: Sequence[Type] = (),
     ) -> Iterator[tuple[Dim, loop.For]]:
         """Gives the loop's index, and the op."""
-        index, carried = dims.index(len(self.extents)), [start.type for start in starts]
-        self.extents[index.text] = extent
+        index, carried = self.fresh(extent), [start.type for start in starts]
         op = loop.For(index=index.text, extent=extent, kind=kind)
         self.block.append(op.build(starts, types or carried, [Block(carried)], self.loc))
         with self.inside(op.body):
             yield index, op
+
+    def fresh(self, extent: Dim | None = None) -> Expr:
+        """An index that nothing else uses, which stays below `extent`."""
+        self._indices += 1
+        index = dims.index(self._indices - 1)
+        if extent is not None:
+            self.extents[index.text] = extent
+        return index
+
+    def scratch(self, dtype: DType, size: int) -> Value:
+        return self.block.append(
+            loop.Scratch().build([], [Type("memref", dtype, (size,))], loc=self.loc)
+        ).result
+
+    def template(self, dtype: DType, build: Callable[[Value], None]) -> Block:
+        """What `build` makes of a scalar, in a block that is in no op."""
+        with self.inside(block := Block([scalar(dtype)])):
+            build(block.args[0])
+        return block
+
+    @contextmanager
+    def repeat(self, extent: Dim, lanes: int = 0) -> Iterator[Dim]:
+        """A loop that is scheduled already. One whose extent is a condition serves as a branch."""
+        if extent == 1:
+            yield 0
+            return
+        with self.open_loop(extent, "parallel" if lanes else "serial") as (index, op):
+            op.lanes = lanes
+            yield index
+
+    @contextmanager
+    def named(self, values: Sequence[Dim], extents: Sequence[Dim] = ()) -> Iterator[list[Dim]]:
+        """Indices for values that are not negative, so that each is computed once."""
+        found, fresh = list(values), {}
+        for number, value in enumerate(values):
+            if isinstance(value, Expr) and not dims.is_symbol(value.text):
+                found[number] = index = self.fresh(extents[number] if extents else None)
+                fresh[index.text] = value
+        if not fresh:
+            yield found
+            return
+        op = loop.At(names=tuple(fresh), values=tuple(fresh.values()))
+        with self.inside(self.block.append(op.build([], [], [Block()], self.loc)).body):
+            yield found
+
+    @contextmanager
+    def tasks(self, shape: Sequence[Dim]) -> Iterator[tuple[list[Dim], loop.For]]:
+        """One loop over all positions in `shape`, for threads to share."""
+        with self.open_loop(dims.product(shape), "parallel") as (task, op):
+            position = dims.unflatten(task, shape, self.extents)
+            with self.named(position, shape) as found:
+                yield found, op
+
+
+def part(total: Dim, size: Dim, number: Dim, unit: int = 1) -> Dim:
+    """The length of a part of `total`, when all but the last have `size`.
+
+    If both are multiples of `unit`, the expression shows that the length is one too.
+    """
+    if total % size == 0:
+        return size
+    if number == 0:
+        return dims.minimum(total, size)
+    unit = unit if total % unit == 0 and size % unit == 0 else 1
+    return unit * dims.minimum(size // unit, total // unit - number * (size // unit))
 
 
 def reindex(block: Block, values: Mapping[str, Dim], extents: dims.Extents) -> None:

@@ -56,7 +56,9 @@ class Check(Operation, name="prim.check", traits=Trait.EFFECT | Trait.GUARD, sta
 
 class Yield(Operation, name="prim.yield", operands=MANY, traits=Trait.TERMINATOR, stages=LOWERED):
     def verify(self) -> None:
-        expect(isinstance(self.block.parent, Yielding), "it must end a region of the prim dialect")
+        parent = self.block.parent
+        is_prim = isinstance(parent, Yielding) or (parent and parent.name.startswith("prim."))
+        expect(bool(is_prim), "it must end a region of the prim dialect")
 
 
 class Yielding(Operation, operands=MANY, results=MANY, regions=1, stages=LOWERED):

@@ -16,6 +16,7 @@ MAX_STACK_BYTES = 48 << 10  # of one kernel; a thread may have as little as 128 
 # error does not grow with their length.
 MAX_CHAIN = 512
 MAX_CONTRACTION_CHAIN = 2048
+CACHE_LINE = 64  # bytes
 _SCHEDULED = Stage.SCHEDULED.to(Stage.PLANNED)
 
 
@@ -35,6 +36,9 @@ class Kernel(
     repeats: bool = False  # whether some iterations run twice, so that it cannot work in place
     overlaps: tuple[int, ...] = ()  # the operands that share memory
     apart: str = ""  # tells people why it was not merged with its reader
+    # A kernel with tiles is scheduled as it is built. These tell people what it computes.
+    tiled: str = ""
+    flops: int = 0
 
     def verify(self) -> None:
         given = [("memref", x.dtype) for x in (*self.operands, *self.results)]
@@ -55,6 +59,14 @@ class Kernel(
 
 
 class KernelOp(Operation, stages=Stage.LOOPS.to(Stage.PLANNED)):
+    @property
+    def kernel(self) -> Kernel:
+        op = self.block.parent
+        while isinstance(op, KernelOp):
+            op = op.block.parent
+        assert isinstance(op, Kernel)
+        return op
+
     def indices(self) -> set[str]:
         """Those that the op gives values, for its regions and its own attributes."""
         return set()
@@ -73,14 +85,7 @@ class Yield(KernelOp, name="loop.yield", operands=MANY, traits=Trait.TERMINATOR)
     """Ends a loop that has results."""
 
 
-class Shareable(KernelOp, regions=1, traits=Trait.EFFECT):
-    """A loop whose iterations threads may share. `schedule` sets these two if they do."""
-
-    cost: Dim = 0  # of one iteration, in instructions
-    grain: Dim = 0  # the fewest iterations that are worth a task
-
-
-class For(Shareable, name="loop.for", operands=MANY, results=MANY):
+class For(KernelOp, name="loop.for", operands=MANY, results=MANY, regions=1, traits=Trait.EFFECT):
     """Runs the symbol `index` from 0 to `extent`.
 
     A "parallel" loop's iterations are independent. A "serial" one may carry values through
@@ -91,6 +96,9 @@ class For(Shareable, name="loop.for", operands=MANY, results=MANY):
     extent: Dim
     kind: Literal["parallel", "serial"] | Reducer
     lanes: int = 0  # the iterations in one vector, if `schedule` has vectorised it
+    # `schedule` sets these two if threads share the iterations.
+    cost: Dim = 0  # of one iteration, in instructions
+    grain: Dim = 0  # the fewest iterations that are worth a task
 
     @property
     def reducer(self) -> Reducer:
@@ -121,35 +129,50 @@ class For(Shareable, name="loop.for", operands=MANY, results=MANY):
             expect([x.type for x in values] == carried, "only a serial loop carries values")
 
     def legal_stages(self) -> Stage:
-        return _SCHEDULED if self.lanes or self.grain != 0 else self.stages
+        is_scheduled = (self.lanes or self.grain != 0) and not self.kernel.tiled
+        return _SCHEDULED if is_scheduled else self.stages
 
 
-class Contract(Shareable, name="loop.contract", operands=2):
-    """`loop.contract(a, b) ({ ^bb0(sum): epilogue })`
+class At(KernelOp, name="loop.at", regions=1, traits=Trait.EFFECT):
+    """Runs its region once, with the indices `names` at `values`."""
 
-    For each batch i0, row i1 and column i2 below `extents`, runs the epilogue on the sum over all
-    positions k below `depths` of a[a_start + k.a_steps] * b[b_start + k.b_steps + lane].
+    names: tuple[str, ...]
+    values: tuple[Dim, ...]
+
+    def indices(self) -> set[str]:
+        return set(self.names)
+
+    def verify(self) -> None:
+        super().verify()
+        expect(all(dims.is_symbol(x) and dims.is_index(x) for x in self.names), "it names indices")
+        expect(len(self.names) == len(self.values), "it needs a value for each name")
+
+
+class Tile(KernelOp, name="loop.tile", operands=2, regions=1, traits=Trait.EFFECT):
+    """`loop.tile(a, b) ({ ^bb0(sum): epilogue })`
+
+    For each index `row` below `rows` and `column` below `columns`, runs the epilogue on the sum,
+    for all k below `depths`, of a[a_start + k.a_steps] * b[b_start + k.b_steps + column].
+    Registers hold `height` by `width` sums, and `b` is read to that width.
     """
 
-    extents: tuple[Dim, Dim, Dim]  # the batch, M and N
+    height: int
+    width: int
+    lanes: int
+    row: str
+    column: str
+    rows: Dim
+    columns: int
     depths: Shape  # the levels of K
     a_start: Dim
     a_steps: Shape
-    b_start: Dim  # here, i2 numbers the panel
+    b_start: Dim
     b_steps: Shape
-    height: int  # of the register tile
-    width: int  # of the register tile, and of a panel
-    lanes: int
-    shifted: bool = False  # whether the last panel is moved back to end at the last column
-    # `schedule` sets the rest. A task is `block_rows` rows by one panel.
-    block_rows: int = 0
-    block_depth: int = 0  # steps of the outermost level of K that all those rows take in a row
-    panels_first: bool = False  # whether consecutive tasks share a panel, and not rows
-    batches_inside: bool = False  # whether a block of rows goes through all batches at once
-    prefetch: bool = False  # whether to fetch the right operand ahead
+    ahead: Dim = 0  # from this element of `b` on,
+    ahead_step: int = 0  # so many bytes are prefetched with each step along K
 
     def indices(self) -> set[str]:
-        return set(dims.by_index(self.extents))
+        return {self.row, self.column}
 
     def verify(self) -> None:
         super().verify()
@@ -157,11 +180,17 @@ class Contract(Shareable, name="loop.contract", operands=2):
         expect(a.type.kind == b.type.kind == "memref", "it takes two buffers")
         expect([x.type for x in self.body.args] == [scalar(b.dtype)], "its epilogue takes one sum")
         expect(len(self.depths) == len(self.a_steps) == len(self.b_steps) > 0, "K needs its steps")
-        expect(min(self.height, self.width, self.lanes) > 0, "its tile is empty")
-        expect(self.block.first is self.block.last, "it must be alone in its kernel")
+        expect(min(self.height, self.width, self.lanes) > 0, "it is empty")
+        expect(self.width % self.lanes == 0, "its width must be whole vectors")
+        expect(self.columns <= self.width, "it is narrower than its columns")
 
-    def legal_stages(self) -> Stage:
-        return _SCHEDULED if self.block_rows else Stage.LOOPS | ON_BUFFERS
+
+class Prefetch(KernelOp, name="loop.prefetch", operands=1, traits=Trait.EFFECT):
+    """Asks for `size` elements from `index` on, which need not exist, to be cached."""
+
+    index: Dim
+    size: int
+    write: bool = False
 
 
 class MemoryAccess(KernelOp):
@@ -217,13 +246,15 @@ class Transpose(KernelOp, name="loop.transpose", operands=2, traits=Trait.EFFECT
     """`loop.transpose(buffer, tile)`
 
     For each value of the symbol `line` below `side`, that many elements from `index` on become a
-    column of the square tile.
+    column of a square in the tile. The square starts at `corner`, and its rows are `pitch` apart.
     """
 
     index: Dim
     line: str
     side: int
     guard: Dim = 1
+    corner: Dim = 0
+    pitch: int = 0  # if it is not `side`
 
     def indices(self) -> set[str]:
         return {self.line}

@@ -78,6 +78,8 @@ class Primitive(Operation, operands=1, results=1, stages=UNFUSED | Stage.FUSED):
         expect(all(n >= 0 for n in inferred.shape if isinstance(n, int)), "a size is negative")
 
     def legal_stages(self) -> Stage:
+        if isinstance(self.block.parent, Primitive):
+            return self.stages
         if isinstance(self.block.parent, Fusion):
             return self.stages & Stage.FUSED
         return Stage.TENSOR.to(Stage.SCHEDULED) if self.is_alias() else self.stages & UNFUSED

@@ -28,6 +28,14 @@ class Target:
     tuning: Tuning = DEFAULT_TUNING
 
     @property
+    def attention_tile(self) -> tuple[int, int]:
+        """The largest whose rows are a power of two, and so divide the usual sizes of heads."""
+        return max(
+            ((1 << h.bit_length() - 1, v) for h, v in self.tiles if v <= 4),
+            key=lambda x: (x[0] * x[1], x[0]),
+        )
+
+    @property
     def has_mask_registers(self) -> bool:
         return self.cpu == "x86-64-v4" or "+avx512f" in self.features
 

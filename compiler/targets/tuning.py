@@ -50,6 +50,10 @@ class Tuning:
     max_winograd_filter_bytes: int = 6 << 20  # once transformed; more is not worth the memory
     min_winograd_gain: float = 1.25  # the cost model errs by about this much
 
+    # fuse-attention
+    min_attention_queries: int = 8  # fewer leave most lanes of the fused kernel idle
+    max_score_ops: int = 16  # between the product and the softmax; each tile repeats their code
+
     # split-products
     min_part_depth: int = 512  # a shorter K does not pay for storing each part's result
     min_parts: int = 4  # fewer give threads too little to share
@@ -77,6 +81,15 @@ class Tuning:
     max_merged_users: int = 32  # keeps the pass linear, as each reader looks at all the others
     min_merged_rows: int = 16  # the shared loops are all that threads can share afterwards
     max_serial_cost: int = 20_000  # a cheaper pair of kernels would not use threads anyway
+
+    # lower-loops
+    max_register_epilogue: int = 32  # a costlier epilogue runs as a loop, to keep the code small
+    max_register_depth: int = 255  # after a longer K, such a loop costs under 1%
+    min_prefetched_results: int = 1 << 13  # fewer results are in this core's cache already
+    brief_depth: int = 48  # a tile with a shorter K is done before its prefetched lines arrive
+    thin_rows: int = 1  # of a second tile, for a product that may have a single row
+    stream_distance: int = 8192  # bytes ahead that such a tile prefetches, to hide memory's latency
+    attention_keys: int = 64  # at a time; their scores then stay in L1 beside queries and results
 
     # unroll-windows and tile-transposes
     max_unrolled_taps: int = 49  # 7x7; larger windows spill registers
@@ -112,9 +125,6 @@ class Tuning:
     max_unrolled_cost: int = 160  # of a nest of them; bounds the code's size
     max_chained_iterations: int = 64  # outer levels that share one vector accumulator
     max_inlined_cost: int = 100  # inlining such a kernel keeps a loop's values in registers
-    max_register_epilogue: int = 32  # a costlier epilogue runs as a loop, to keep the code small
-    min_prefetched_results: int = 1 << 13  # fewer results are in this core's cache already
-    brief_depth: int = 48  # a tile with a shorter K is done before its prefetched lines arrive
     step_products: int = 16  # multiply-adds per iteration over K, which hide the loop's overhead
 
 

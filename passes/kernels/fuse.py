@@ -115,7 +115,8 @@ def _read_through(op: Primitive, number: int, read: _Use) -> _Use | None:
     if read.strided or access is Access.STORED:
         return None
     if access is Access.STRIDED:
-        return _Use(read.group, (op,) * number, strided=True)
+        is_panels = number and isinstance(op, prim.PackedContract)
+        return _Use(read.group, (op,) if is_panels else (), strided=True)
     if access is Access.SAME_POSITION:
         return read
     times = read.times * (_spread(op, number) if access is Access.SPREAD else 1)
@@ -204,7 +205,8 @@ def _build(group: _Group, order: dict[Operation, int]) -> Operation:
             if (op, number) not in inlined and x not in inputs:
                 inputs[x] = body.add_arg(x.type)
             operands.append((copies if (op, number) in inlined else inputs)[x])
-        copy = op.twin().build(operands, [op.result.type], loc=op.loc)
+        copy = op.clone({})
+        copy.set_operands(operands)
         copies[op.result] = body.append(copy).result
     root = group.root
     body.append(control.Yield().build([copies[root.result]]))

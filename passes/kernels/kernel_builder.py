@@ -10,7 +10,7 @@ from typing import TypeAlias
 from ...compiler.builders.loops import LoopBuilder
 from ...compiler.dialects import loop
 from ...compiler.dialects.primitive import Fusion, FusionClass, Primitive
-from ...compiler.ir import Block, Dim, Expr, Shape, Value, dims
+from ...compiler.ir import Block, Dim, Expr, Shape, Value, dims, scalar
 from ...compiler.targets import Target
 from ...protos.dtypes import DType
 from ...protos.errors import InternalError
@@ -25,6 +25,7 @@ class KernelBuilder(LoopBuilder):
         self.body = Block(x.type.as_memref() for x in (*fusion.operands, fusion.result))
         super().__init__(self.body)
         self.output = self.body.args[-1]
+        self.tiled = "", 0  # for `loop.Kernel`, with its flops
         self._driven: Value | None = None  # what an epilogue is working on
         self._known: dict[tuple[Value, Shape, Dim], Value] = {}
 
@@ -35,6 +36,8 @@ class KernelBuilder(LoopBuilder):
         ops = self._fusion.find(Primitive)
         store_all(next((op for op in ops if op.fusion_class is FusionClass.DRIVER), root), self)
         kernel = loop.Kernel(tied=root.operands[0].index if root.in_place else None)
+        if self.tiled[0]:
+            kernel.tiled, kernel.flops = self.tiled
         types = [self._fusion.result.type] * (len(self.body.args) - len(operands))
         return kernel.build(operands, types, [self.body], self._fusion.loc)
 
@@ -50,6 +53,30 @@ class KernelBuilder(LoopBuilder):
                 )[0]
                 for axis, size in enumerate(shape)
             ]
+
+    @contextmanager
+    def tile(
+        self, a: Value, b: Value, size: tuple[int, int], used: tuple[Dim, int]
+    ) -> Iterator[tuple[loop.Tile, Dim, Dim]]:
+        """Builds in the region of a tile, whose sums the caller describes. Gives its indices."""
+        row, column = map(self.fresh, size)
+        op = loop.Tile(
+            height=size[0],
+            width=size[1],
+            lanes=self.target.lanes(a.dtype),
+            row=row.text,
+            column=column.text,
+            rows=used[0],
+            columns=used[1],
+            depths=(),
+            a_start=0,
+            a_steps=(),
+            b_start=0,
+            b_steps=(),
+        )
+        self.block.append(op.build([a, b], [], [Block([scalar(a.dtype)])], self.loc))
+        with self.inside(op.body):
+            yield op, row, column
 
     def put(self, x: Value, position: Position) -> None:
         self.store(x, self.output, dims.flatten(position, self._root.shape))
@@ -82,7 +109,7 @@ class KernelBuilder(LoopBuilder):
     def within(self, at: Dim, size: Dim) -> Dim:
         return dims.nonneg(at, self.extents) * dims.nonneg(size - 1 - at, self.extents)
 
-    def named(self, index: Value) -> Dim:
+    def symbol_for(self, index: Value) -> Dim:
         """A symbol for an index that comes from data."""
         name = next(self._names)
         wide = index if index.dtype is DType.int64 else self.apply("cast", index, dtype=DType.int64)

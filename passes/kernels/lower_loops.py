@@ -16,11 +16,12 @@ import numpy as np
 from ...compiler.analysis import layout
 from ...compiler.dialects import elementwise, loop, prim
 from ...compiler.dialects.primitive import Fusion
-from ...compiler.ir import Block, Dim, Func, Shape, Value, dims, scalar
+from ...compiler.ir import Dim, Func, Value, dims, scalar
 from ...compiler.ir.dims import SymbolKind
 from ...compiler.ir.structure import build_once
 from ...protos.dtypes import Array, DType
 from ..context import PassContext
+from . import attention, contractions  # noqa: F401  (they register their lowerings)
 from .kernel_builder import KernelBuilder, Position, element_of, store_all
 
 
@@ -86,7 +87,7 @@ def _pad(op: prim.Pad, k: KernelBuilder, position: Position, guard: Dim) -> Valu
 def _gather(op: prim.Gather, k: KernelBuilder, position: Position, guard: Dim) -> Value:
     (x, indices), axis = op.operands, op.axis
     stop, size = axis + len(indices.shape), x.shape[axis]
-    wanted = k.named(k.element(indices, position[axis:stop], guard))
+    wanted = k.symbol_for(k.element(indices, position[axis:stop], guard))
     clamped = dims.maximum(dims.minimum(wanted, size - 1), 0)
     inner = [*position[:axis], clamped, *position[stop:]]
     return k.element(x, inner, guard * dims.lt(0, size))
@@ -182,7 +183,7 @@ def _update(op: prim.Update, k: KernelBuilder) -> None:
 def _scatter(op: prim.Scatter, k: KernelBuilder) -> None:
     base, indices, rows = op.operands
     with k.nest(indices.shape, serial=[0]) as outer:
-        row = k.named(k.element(indices, outer))
+        row = k.symbol_for(k.element(indices, outer))
         with k.nest(base.shape[1:]) as inner:
             value = k.element(rows, outer + inner)
             _write(op, k, value, [row, *inner], k.within(row, base.shape[0]))
@@ -195,39 +196,6 @@ def _argsort(op: prim.Argsort, k: KernelBuilder) -> None:
     with k.nest(keys.shape[:-1]) as position:
         offset = dims.flatten([*position, 0], keys.shape)
         k.add(loop.Argsort(offset=offset, length=keys.shape[-1]), *buffers)
-
-
-@store_all.register
-def _contract(op: prim.PackedContract, k: KernelBuilder) -> None:
-    (a, b), batch, depth = op.operands, op.batch, op.depth
-    lead, rows, columns = a.shape[:batch], a.shape[batch:-depth], op.columns
-    extents = dims.product(lead), dims.product(rows), columns
-    k.extents.update(dims.by_index(extents))
-    here = dims.identity_index(extents)
-    batches = dims.unflatten(here[0], lead, k.extents)
-    (a_buffer, a_offset), (b_buffer, b_offset) = map(layout.offset_in_source, (a, b))
-    a_steps = _steps(a_offset, range(len(a.shape) - depth, len(a.shape)))
-    b_steps = _steps(b_offset, range(batch + 1, batch + 1 + depth))
-    depths, a_steps, b_steps = _collapsed(a.shape[-depth:], a_steps, b_steps)
-    a_corner = [*batches, *dims.unflatten(here[1], rows, k.extents), *[0] * depth]
-    b_corner = [*batches, dims.index(2), *[0] * (depth + 1)]
-    [width] = dims.static(b.shape[-1:])
-    made = loop.Contract(
-        extents=extents,
-        depths=depths,
-        a_start=k.at(a_offset, a_corner),
-        a_steps=a_steps,
-        b_start=k.at(b_offset, b_corner),
-        b_steps=b_steps,
-        height=op.height,
-        width=width,
-        lanes=k.target.lanes(a.dtype),
-        shifted=op.strided_panels and columns % width != 0,
-    )
-    epilogue, buffers = Block([scalar(a.dtype)]), map(k.buffer, (a_buffer, b_buffer))
-    k.block.append(made.build(buffers, [], [epilogue], op.loc))
-    with k.inside(epilogue):
-        k.finish(epilogue.args[0], here, extents)
 
 
 @store_all.register
@@ -261,22 +229,3 @@ def _weighted(k: KernelBuilder, xs: Sequence[Value], weights: Array) -> Value:
         if w != 0
     ]
     return reduce(partial(k.apply, "add", contract=True), terms)
-
-
-def _steps(offset: Dim, axes: range) -> Shape:
-    return tuple(
-        dims.substitute(offset, {dims.index(axis).text: dims.index(axis) + 1}) - offset
-        for axis in axes
-    )
-
-
-def _collapsed(depths: Shape, a_steps: Shape, b_steps: Shape) -> tuple[Shape, Shape, Shape]:
-    """Join neighbouring levels of K along which both operands run on without a gap."""
-    levels: list[tuple[Dim, Dim, Dim]] = []
-    for size, a, b in zip(depths, a_steps, b_steps, strict=True):
-        if levels and levels[-1][1:] == (a * size, b * size):
-            levels[-1] = levels[-1][0] * size, a, b
-        elif size != 1:
-            levels.append((size, a, b))
-    sizes, a_steps, b_steps = zip(*(levels or [(1, 0, 0)]), strict=True)
-    return sizes, a_steps, b_steps

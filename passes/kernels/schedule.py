@@ -8,14 +8,12 @@ from ...compiler.dialects import loop
 from ...compiler.ir import Block, Dim, Expr, Func, Operation, dims
 from ...compiler.targets import Target, Tuning
 from ..context import PassContext
-from .blocking import cut_into_blocks
 
 
 def schedule(func: Func, context: PassContext) -> None:
     target, tuning = context.target, context.tuning
     for kernel in func.find(loop.Kernel):
-        if isinstance(first := kernel.body.first, loop.Contract):
-            _share_contraction(first, cut_into_blocks(first, target), tuning)
+        if kernel.tiled:
             continue
         while _split_for_division(kernel):
             pass
@@ -204,22 +202,6 @@ def _width(op: loop.For, lanes: int, target: Target) -> int:
 # Threads
 
 
-def _share(op: loop.Shareable, cost: Dim, tuning: Tuning) -> None:
-    """The run works out both numbers, so threads get the same tasks as with known sizes."""
-    op.cost = dims.maximum(cost, 1)
-    op.grain = dims.div(tuning.task_cost - 1, op.cost) + 1
-
-
-def _share_contraction(op: loop.Contract, tasks: int, tuning: Tuning) -> None:
-    rows, depth = op.block_rows, dims.maximum(dims.product(op.depths), 1)
-    epilogue = sum(map(costs.instructions, op.body))
-    loads = rows if op.height > 1 else 2 * rows  # a single row waits for its weights
-    task = op.width // op.lanes * (loads * depth + rows * epilogue)
-    is_small = tasks * dims.estimate(task) < 2 * tuning.task_cost
-    if not is_small or not dims.is_static(op.extents + op.depths):
-        _share(op, task, tuning)
-
-
 def _thread(kernel: loop.Kernel, tuning: Tuning) -> None:
     loops = nests.spine(kernel)
     if not loops:
@@ -241,4 +223,4 @@ def _thread(kernel: loop.Kernel, tuning: Tuning) -> None:
     ops = list(outer.walk())
     local = {name for op in ops for name in op.defines}
     known = {name for op in ops for name in op.symbols() - local if not dims.is_index(name)}
-    _share(outer, costs.work(outer.body, known), tuning)
+    costs.share(outer, costs.work(outer.body, known), tuning)

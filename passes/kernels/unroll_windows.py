@@ -19,7 +19,7 @@ from ..context import PassContext
 
 def unroll_windows(func: Func, context: PassContext) -> None:
     for kernel in func.find(loop.Kernel):
-        if costs.instructions(kernel) < context.tuning.min_unrolled_cost:
+        if kernel.tiled or costs.instructions(kernel) < context.tuning.min_unrolled_cost:
             continue
         for slide in [op for op in kernel.find(loop.For) if op.kind == "parallel"]:
             inner = nests.spine(slide)

@@ -194,7 +194,7 @@ def _works_in_place(op: Operation, owner: Hashable, output: Value) -> bool:
         return False
     if not isinstance(op, loop.Kernel):
         return isinstance(op, mem.Copy)
-    store, *others = op.body.args[outputs[0]].users
+    store, *others = _touching(op.body.args[outputs[0]])
     if others or op.tied is not None or op.repeats or not isinstance(store, loop.Store):
         return False
     ahead = set()
@@ -202,5 +202,9 @@ def _works_in_place(op: Operation, owner: Hashable, output: Value) -> bool:
         if each is store:
             break
         ahead.add(each)
-    loads = [load for i in inputs for load in op.body.args[i].users]
+    loads = [load for i in inputs for load in _touching(op.body.args[i])]
     return all(isinstance(x, loop.Load) and x in ahead and x.index == store.index for x in loads)
+
+
+def _touching(buffer: Value) -> list[Operation]:
+    return [op for op in buffer.users if not isinstance(op, loop.Prefetch)]

@@ -213,7 +213,7 @@ def _is_stored(root: Path, name: bytes, buffer: Array) -> bool:
 
 
 def write(root: Path, name: bytes, entry: CacheEntry) -> None:
-    parts = json.dumps(entry.summary()).encode(), marshal.dumps(entry.code), entry.weights.data
+    parts = json.dumps(entry.summary()).encode(), marshal.dumps([*entry.code]), entry.weights.data
     pooled = {bytes.fromhex(key): buffer for _, key, buffer in entry.pooled}
     if sum(map(len, parts)) + sum(x.nbytes for x in pooled.values()) > MAX_BYTES // 2:
         return

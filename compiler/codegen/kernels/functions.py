@@ -8,12 +8,11 @@ from typing import Protocol
 
 from ...analysis import costs
 from ...dialects import loop
-from ...ir import Dim, Operation, dims
+from ...ir import Operation, dims
 from ...ir.structure import structure
 from ...targets import Target
 from ..llvm import indexing
 from ..llvm.writer import Function, Module, Reg
-from . import contraction
 from .loops import LoopWriter
 
 _TASK = ("ptr", "i64", "i64")
@@ -56,7 +55,7 @@ class KernelFunctions:
         for number, arg in enumerate(args):
             packed.at("i64", number).store(arg)
         f.module.declare(entry, "void", _TASK)
-        sizes = _iterations(shared), shared.grain, shared.cost
+        sizes = dims.ceil_div(shared.extent, shared.lanes or 1), shared.grain, shared.cost
         numbers = (indexing.integer(f, x, symbols) for x in sizes)
         f.call("tfn_parallel", [context, f.symbol(entry), packed, *numbers])
 
@@ -79,16 +78,9 @@ class KernelFunctions:
         return self._written[key]
 
 
-def _shared_loop(kernel: loop.Kernel) -> loop.Shareable | None:
+def _shared_loop(kernel: loop.Kernel) -> loop.For | None:
     first = kernel.body.first
-    return first if isinstance(first, loop.Shareable) and first.grain != 0 else None
-
-
-def _iterations(op: Operation) -> Dim:
-    if isinstance(op, loop.Contract):
-        return contraction.tasks(op)
-    assert isinstance(op, loop.For)
-    return dims.ceil_div(op.extent, op.lanes or 1)
+    return first if isinstance(first, loop.For) and first.grain != 0 else None
 
 
 def _symbols(kernel: loop.Kernel) -> tuple[list[str], list[str]]:
@@ -111,11 +103,7 @@ def _define(
     writer = LoopWriter(f, target, values, dict(zip(names, f.args[len(buffers) :], strict=False)))
     if shared:
         writer.share = f.args[-2], f.args[-1]
-    first = kernel.body.first
-    if isinstance(first, loop.Contract):
-        contraction.ContractionWriter(writer, first).write()
-    else:
-        writer.block(kernel.body)
+    writer.kernel(kernel)
     name = module.share("kernel", f)
     return name, _define_task(name, [x.element for x in f.args[:-2]], module) if shared else name
 

@@ -14,12 +14,14 @@ from functools import reduce, singledispatchmethod
 
 from ....protos.dtypes import DType
 from ....protos.errors import InternalError
-from ...analysis import costs
+from ...analysis import costs, nests
 from ...dialects import elementwise, loop
 from ...ir import Block, Dim, Operation, Value, dims
+from ...ir.dims import Atom
 from ...targets import Target, Tuning
 from ..llvm import arithmetic, indexing
 from ..llvm.writer import Function, Reg, StackVariable, alignment
+from .tiles import TileWriter
 
 _ZEROS = bytes(1024)  # what a load reads whose guard is false; the widest vector fits
 
@@ -41,9 +43,32 @@ class LoopWriter:
     ) -> None:
         self.f, self.target, self.values, self.symbols = f, target, values, symbols
         self._lanes: _Lanes | None = None
+        self._divisions: dict[Operation, list[Atom]] = {}
+        self._known: dict[Atom, Reg] = {}
         self.share: tuple[Reg, Reg] | None = (
             None  # this task's iterations of the loop with a `grain`
         )
+
+    def kernel(self, op: loop.Kernel) -> None:
+        self._divisions = nests.invariant_divisions(op)
+        self._divide(op)
+        self.block(op.body)
+
+    def bind(self, op: Operation, name: str, value: Reg) -> None:
+        """Give the index of a loop or tile a scalar value."""
+        self.symbols[name] = value
+        self._divide(op)
+
+    def _divide(self, op: Operation) -> None:
+        """LLVM takes no division out of a loop, as it might trap."""
+        self.forget(op)
+        for atom in self._divisions.get(op, ()):
+            self._known[atom] = indexing.factor(self.f, atom, self.symbols.__getitem__, self._known)
+
+    def forget(self, op: Operation) -> None:
+        """Drop the quotients that depend on the indices of `op`."""
+        for atom in self._divisions.get(op, ()):
+            self._known.pop(atom, None)
 
     def block(self, block: Block) -> list[Reg]:
         """Write the ops, and give what the block yields."""
@@ -52,6 +77,8 @@ class LoopWriter:
             if isinstance(op, loop.Yield):
                 return xs
             self.values.update(zip(op.results, self._write(op, *xs) or (), strict=True))
+            if op.regions:
+                self.forget(op)
         return []
 
     @singledispatchmethod
@@ -70,7 +97,7 @@ class LoopWriter:
 
     def scalar(self, dim: Dim) -> Reg:
         """The value in the first lane."""
-        return indexing.integer(self.f, dim, self.symbols.__getitem__)
+        return indexing.integer(self.f, dim, self.symbols.__getitem__, self._known)
 
     def _per_lane(self, name: str) -> Reg:
         found = self.symbols[name]
@@ -85,8 +112,8 @@ class LoopWriter:
     @_write.register
     def _dim(self, op: loop.Index) -> list[Reg]:
         if op.result.dtype is DType.bool:
-            return [indexing.condition(self.f, op.value, self._per_lane)]
-        wide = indexing.integer(self.f, op.value, self._per_lane)
+            return [indexing.condition(self.f, op.value, self._per_lane, self._known)]
+        wide = indexing.integer(self.f, op.value, self._per_lane, self._known)
         return [wide.resize(arithmetic.register(op.result.dtype))]
 
     @_write.register
@@ -119,8 +146,16 @@ class LoopWriter:
             lines = [
                 lines[k].shuffle(picks, lines[k + half]) for k in range(half) for picks in halves
             ]
+        corner = tile.at(element, self.scalar(op.corner))
         for number, column in enumerate(lines):
-            tile.at(element, number * side).store(column)
+            corner.at(element, number * (op.pitch or side)).store(column)
+
+    @_write.register
+    def _prefetch(self, op: loop.Prefetch, buffer: Reg) -> None:
+        itemsize = op.operands[0].dtype.itemsize
+        start = buffer + self.scalar(op.index * itemsize)
+        for offset in range(0, op.size * itemsize, loop.CACHE_LINE):
+            (start + offset).prefetch(write=op.write)
 
     def _address(self, buffer: Reg, element: str, index: Dim, guard: Reg | None) -> Reg:
         """That of zeros where a scalar `guard` is false."""
@@ -139,7 +174,7 @@ class LoopWriter:
     def _guard(self, op: loop.MemoryAccess | loop.Transpose) -> Reg | None:
         if op.guard == 1:
             return None
-        return indexing.condition(self.f, op.guard, self._per_lane)
+        return indexing.condition(self.f, op.guard, self._per_lane, self._known)
 
     def _mask(self, guard: Reg | None) -> Reg | None:
         assert self._lanes is not None
@@ -154,7 +189,9 @@ class LoopWriter:
             return buffer.at(element, self.scalar(index)).at(
                 element, self.f.iota(count, "i32") * step
             )
-        return buffer.at(element, indexing.integer(self.f, index, self._per_lane).splat(count))
+        return buffer.at(
+            element, indexing.integer(self.f, index, self._per_lane, self._known).splat(count)
+        )
 
     @_write.register
     def _load(self, op: loop.Load, buffer: Reg) -> list[Reg]:
@@ -225,10 +262,27 @@ class LoopWriter:
     # Loops
 
     @_write.register
+    def _at(self, op: loop.At) -> None:
+        """Opaque values keep LLVM from repeating their computation inside the loops."""
+        values = [self.scalar(value).opaque() for value in op.values]
+        self.symbols.update(zip(op.names, values, strict=True))
+        self._divide(op)
+        self.block(op.body)
+
+    @_write.register
+    def _tile(self, op: loop.Tile, a: Reg, b: Reg) -> None:
+        TileWriter(self, op).write(a, b)
+
+    @_write.register
     def _for(self, op: loop.For, *starts: Reg) -> list[Reg]:
         name, extent, kind = op.index, op.extent, op.kind
         if kind not in ("parallel", "serial"):
             return [self._reduce(op)]
+        if not (starts or op.lanes or op.grain != 0) and dims.bounds(extent)[1] <= 1:
+            with self.f.when(self.scalar(extent) > 0):
+                self.bind(op, name, self.f.i64(0))
+                self.block(op.body)
+            return []
         start, stop, lanes = self.f.i64(0), self.scalar(extent), op.lanes or 1
         if op.grain != 0 and self.share:
             start, stop = self.share[0] * lanes, (self.share[1] * lanes).min(stop)
@@ -236,7 +290,8 @@ class LoopWriter:
             self.across_lanes(name, start, stop, lanes, extent, lambda: self.block(op.body))
             return []
         carried = [StackVariable(self._spread(x)) for x in starts]
-        with self.f.count(start, stop) as self.symbols[name]:
+        with self.f.count(start, stop) as position:
+            self.bind(op, name, position)
             self.values.update(zip(op.body.args, [x.get() for x in carried], strict=True))
             for variable, x in zip(carried, self.block(op.body), strict=True):
                 variable.set(x)
@@ -293,14 +348,15 @@ class LoopWriter:
         ):
             total = None
             for iteration in range(extent):
-                self.symbols[name] = self.f.i64(iteration)
+                self.bind(op, name, self.f.i64(iteration))
                 [x] = self.block(op.body)
                 total = x if total is None else self._combine(op, total, x)
             assert total is not None
             return total
 
         def iterations(first: Reg, stop: Reg, running: StackVariable) -> None:
-            with self.f.count(first, stop) as self.symbols[name]:
+            with self.f.count(first, stop) as position:
+                self.bind(op, name, position)
                 [x] = self.block(op.body)
                 running.set(self._combine(op, running.get(), x))
 
@@ -321,7 +377,9 @@ class LoopWriter:
         total = None if is_short or is_exact else StackVariable(start.convert("fpext", "double"))
         with ExitStack() as loops:
             for each in outer:
-                self.symbols[each.index] = loops.enter_context(f.count(0, self.scalar(each.extent)))
+                self.bind(
+                    each, each.index, loops.enter_context(f.count(0, self.scalar(each.extent)))
+                )
             extent = self.scalar(op.extent)
             if total is None:
                 iterations(f.i64(0), extent, running)
@@ -379,7 +437,7 @@ def _opaque(mask: Reg) -> Reg:
     """
     f, bits = mask.f, f"i{mask.lanes}"
     number = f.value(bits, f"bitcast {mask} to {bits}").resize("i64", signed=False)
-    number = f.value("i64", f'call i64 asm "", "=r,0"({number})').resize(bits)
+    number = number.opaque().resize(bits)
     return f.value("i1", f"bitcast {number} to <{mask.lanes} x i1>", mask.lanes)
 
 

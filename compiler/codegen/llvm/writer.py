@@ -132,6 +132,10 @@ class Reg:
     def max(self, other: Number) -> Reg:
         return (self > other).select(self, other)
 
+    def opaque(self) -> Reg:
+        """The same integer or pointer, of which LLVM knows nothing."""
+        return self.f.value(self.element, f'call {self.type} asm "", "=r,0"({self}) memory(none)')
+
     def lane(self, index: Reg | int) -> Reg:
         return self.f.value(self.element, f"extractelement {self}, {self.f.i64(index)}")
 

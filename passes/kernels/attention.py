@@ -1,0 +1,235 @@
+"""The part of `lower_loops` that writes attention as loops around two register tiles.
+
+A task takes a block of queries, one to a lane, past all the keys. Keys and values are then
+broadcast from where they lie, unpacked, and the softmax needs no sums across lanes. The keys go by
+in blocks, with a running maximum and sum as in FlashAttention, so all scratch memory stays in L1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ...compiler.analysis import costs, layout
+from ...compiler.builders.loops import part
+from ...compiler.dialects import loop, prim
+from ...compiler.dialects.attention import Attention
+from ...compiler.ir import Dim, Value, dims
+from ...compiler.targets import Target
+from ...protos.dtypes import DType
+from .contractions import steps
+from .kernel_builder import KernelBuilder, store_all
+
+_F32 = DType.float32
+
+
+def query_vectors(depth: int, columns: int, target: Target) -> int:
+    """How many vectors of queries a task takes; 0 if not even one leaves room on the stack."""
+    floats = depth + columns + target.tuning.attention_keys
+    return min(loop.MAX_STACK_BYTES // (floats * target.vector_bytes), target.attention_tile[1])
+
+
+@store_all.register
+def _attention(op: Attention, k: KernelBuilder) -> None:
+    k.loc = op.loc
+    _Attention(op, k).build()
+
+
+class _Attention:
+    """Each buffer of scratch has a row of `width` queries for each of its other indices."""
+
+    def __init__(self, op: Attention, k: KernelBuilder) -> None:
+        self._op, self._k = op, k
+        q, _, v, *_ = op.operands
+        self._lead, (self._queries, self._keys) = q.shape[:-2], (q.shape[-2], v.shape[-2])
+        self._depth, self._columns = dims.static([q.shape[-1], v.shape[-1]])
+        self._lanes, self._block = k.target.lanes(_F32), k.target.tuning.attention_keys
+        vectors = query_vectors(self._depth, self._columns, k.target)
+        if isinstance(self._queries, int):
+            vectors = min(vectors, max(-(-self._queries // self._lanes), 1))
+        self._width = vectors * self._lanes
+        self._batch: list[Dim] = []
+        self._first: Dim = 0  # of the task's queries
+        self._count: Dim = 0
+        self._vectors: Dim = 0
+
+    def build(self) -> None:
+        k, width, lanes = self._k, self._width, self._lanes
+        with k.tasks([*self._lead, dims.ceil_div(self._queries, width)]) as (position, tasks):
+            *self._batch, number = position
+            self._first, count = number * width, part(self._queries, width, number)
+            with k.named([count, dims.ceil_div(count, lanes)]) as (self._count, self._vectors):
+                self._task()
+        sizes = dims.product(self._lead), self._queries, self._depth, self._keys, self._columns
+        per_score = 2 * (self._depth + self._columns)
+        scores = dims.estimate(dims.product([*self._lead, self._queries, self._keys]))
+        k.tiled = "attention " + "x".join(map(str, sizes)), scores * per_score
+        costs.share(tasks, width // lanes * per_score // 2 * (self._keys + 8), k.target.tuning)
+
+    def _task(self) -> None:
+        k, width = self._k, self._width
+        padded = -(-self._columns // self._lanes) * self._lanes
+        queries, scores, results = (
+            k.scratch(_F32, n * width) for n in (self._depth, self._block, padded)
+        )
+        largest, earlier, total, factor = (k.scratch(_F32, width) for _ in range(4))
+        self._transpose_queries(queries)
+        with self._across_queries() as j:
+            for buffer, start in (largest, _LOWEST), (earlier, _LOWEST), (total, 0):
+                k.store(self._number(start), buffer, j)
+        with k.repeat(self._columns * width, self._lanes) as j:
+            k.store(self._number(0), results, j)
+        with k.repeat(dims.ceil_div(self._keys, self._block)) as number:
+            first = number * self._block
+            with k.named([part(self._keys, self._block, number)]) as (count,):
+                self._score(queries, first, count, scores, largest)
+                self._exponentiate(scores, count, largest, earlier, total, factor)
+                self._weigh(scores, first, count, factor, results)
+        with self._across_queries() as j:
+            is_empty = k.dim(dims.eq(self._keys, 0), DType.bool)
+            divisor = k.apply("select", is_empty, self._number(1), k.load(total, j))
+            k.store(k.apply("div", self._number(1), divisor), factor, j)
+        self._store(results, factor)
+
+    def _number(self, value: float) -> Value:
+        return self._k.constant(np.array(value, np.float32), _F32)
+
+    @contextmanager
+    def _across_queries(self) -> Iterator[Dim]:
+        with self._k.repeat(self._vectors * self._lanes, self._lanes) as j:
+            yield j
+
+    def _place(self, number: int, row: Dim, column: Dim) -> tuple[Value, Dim, Dim, Dim]:
+        """An operand's buffer, the offset of an element, and the steps along its last two axes."""
+        source, offset = layout.offset_in_source(self._op.operands[number])
+        rank = len(self._lead) + 2
+        down, across = steps(offset, range(rank - 2, rank))
+        return self._k.buffer(source), self._k.at(offset, [*self._batch, row, column]), down, across
+
+    def _transpose_queries(self, queries: Value) -> None:
+        """Lanes past the end repeat the last query."""
+        k, lanes, width = self._k, self._lanes, self._width
+        squares = self._depth // lanes if self._place(0, 0, 0)[3] == 1 else 0
+        if squares:
+            with k.repeat(self._vectors) as vector, k.repeat(squares) as square:
+                line = k.fresh(lanes)
+                row = self._first + dims.minimum(vector * lanes + line, self._count - 1)
+                q, start, *_ = self._place(0, row, square * lanes)
+                corner = square * lanes * width + vector * lanes
+                k.add(
+                    loop.Transpose(
+                        index=start, line=line.text, side=lanes, corner=corner, pitch=width
+                    ),
+                    q,
+                    queries,
+                )
+        if rest := self._depth - squares * lanes:
+            with k.repeat(rest) as more, self._across_queries() as j:
+                column = squares * lanes + more
+                q, start, *_ = self._place(0, self._first + j, column)
+                k.store(k.load(q, start, dims.lt(j, self._count)), queries, column * width + j)
+
+    def _tiles(self, a: Value, b: Value, rows: Dim) -> Iterator[tuple[loop.Tile, Dim, Dim]]:
+        """Tiles over `rows` rows of `a` and the task's queries, each with its row and its query.
+
+        A last block of queries that does not fill the wide tile goes one vector at a time.
+        """
+        k, lanes, height = self._k, self._lanes, self._k.target.attention_tile[0]
+        is_full = dims.eq(self._vectors * lanes, self._width)
+        if self._width == lanes or self._queries % self._width == 0:
+            is_full = 1
+        for width, count in (self._width, is_full), (lanes, (1 - is_full) * self._vectors):
+            if count != 0:
+                with k.repeat(dims.ceil_div(rows, height)) as down, k.repeat(count) as across:
+                    used = part(rows, height, down), width
+                    with k.tile(a, b, (height, width), used) as (tile, row, column):
+                        tile.b_start, tile.b_steps = across * lanes, (self._width,)
+                        yield tile, down * height + row, across * lanes + column
+
+    def _score(self, queries: Value, first: Dim, count: Dim, scores: Value, largest: Value) -> None:
+        k, keys = self._k, self._op.operands[1].op
+        outer, k.loc = k.loc, keys.loc if keys else k.loc
+        for tile, key, j in self._tiles(self._place(1, 0, 0)[0], queries, count):
+            _, tile.a_start, _, step = self._place(1, first + key, 0)
+            tile.depths, tile.a_steps = (self._depth,), (step,)
+            score = self._modified(tile.body.args[0], first + key, j)
+            k.store(score, scores, key * self._width + j)
+            so_far = k.load(largest, j)  # a NaN need not win, as it spoils the sum anyway
+            k.store(k.apply("select", k.apply("lt", so_far, score), score, so_far), largest, j)
+        k.loc = outer
+
+    def _modified(self, product: Value, key: Dim, j: Dim) -> Value:
+        """Runs the op's region."""
+        k, body = self._k, self._op.body
+        shape, values = (*self._lead, self._keys, self._queries), {body.args[0]: product}
+        for arg, term in zip(body.args[1:], self._op.operands[3:], strict=True):
+            axes = zip([*self._batch, key, self._first + j], shape, term.shape, strict=True)
+            position = [at if size == own != 1 else 0 for at, size, own in axes]
+            is_whole = position[-1] == 0 or self._queries % self._lanes == 0
+            values[arg] = k.element(term, position, 1 if is_whole else dims.lt(j, self._count))
+        outer = k.loc
+        for op in body.find(prim.Elementwise):
+            k.loc = op.loc
+            values[op.result] = k.apply(op.function, *(values[x] for x in op.operands))
+        k.loc = outer
+        return values[body.terminator.operands[0]]
+
+    def _exponentiate(
+        self, scores: Value, count: Dim, largest: Value, earlier: Value, total: Value, factor: Value
+    ) -> None:
+        """`factor` brings the sums so far from the `earlier` maximum to the new one."""
+        k = self._k
+        outer, k.loc = k.loc, self._op.body.terminator.loc
+        with self._across_queries() as j:
+            top = k.load(largest, j)
+            with k.open_loop(dims.minimum(count, self._block), "add", (), [top.type]) as (
+                key,
+                sums,
+            ):
+                power = k.apply("exp", k.apply("sub", k.load(scores, key * self._width + j), top))
+                k.store(power, scores, key * self._width + j)
+                k.add(loop.Yield(), power)
+            scale = k.apply("exp", k.apply("sub", k.load(earlier, j), top))
+            k.store(self._scaled_sum(k.load(total, j), scale, sums.result), total, j)
+            k.store(scale, factor, j)
+            k.store(top, earlier, j)
+        k.loc = outer
+
+    def _scaled_sum(self, x: Value, scale: Value, y: Value) -> Value:
+        k = self._k
+        return k.apply("add", k.apply("mul", x, scale, contract=True), y, contract=True)
+
+    def _weigh(self, powers: Value, first: Dim, count: Dim, factor: Value, results: Value) -> None:
+        k = self._k
+        for tile, column, j in self._tiles(self._place(2, 0, 0)[0], powers, self._columns):
+            _, tile.a_start, step, _ = self._place(2, first, column)
+            tile.depths, tile.a_steps = (count,), (step,)
+            at = column * self._width + j
+            k.store(
+                self._scaled_sum(k.load(results, at), k.load(factor, j), tile.body.args[0]),
+                results,
+                at,
+            )
+
+    def _store(self, results: Value, factor: Value) -> None:
+        """Transposes the results back, a square at a time, and runs the kernel's epilogue."""
+        k, lanes, width = self._k, self._lanes, self._width
+        square = k.scratch(_F32, lanes * lanes)
+        with k.repeat(self._vectors) as down, k.repeat(-(-self._columns // lanes)) as across:
+            line = k.fresh(lanes)
+            start = (across * lanes + line) * width + down * lanes
+            k.add(loop.Transpose(index=start, line=line.text, side=lanes), results, square)
+            with k.repeat(part(self._count, lanes, down)) as row:
+                j, columns = down * lanes + row, part(self._columns, lanes, across)
+                with (
+                    k.named([self._first + j], [self._queries]) as (query,),
+                    k.repeat(columns, lanes) as column,
+                ):
+                    value = k.apply("mul", k.load(square, row * lanes + column), k.load(factor, j))
+                    position = [*self._batch, query, across * lanes + column]
+                    k.finish(value, position, self._op.result.shape)
+
+
+_LOWEST = float(np.finfo(np.float32).min)  # not -inf, whose difference from a masked score is NaN

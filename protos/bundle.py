@@ -27,6 +27,7 @@ VERSION = 1  # of TensorFlow's format
 # The header's `producer` in our checkpoints. In revision 1, a variable that the model's saver does
 # more than copy lies under its node's name; from 2, where the saver puts it.
 REVISION = 2
+_ALIGNMENT = 64  # of what is read, so that a variable can keep that memory
 
 
 class BundleEntry(NamedTuple):
@@ -63,7 +64,8 @@ class _Shard:
             raise type(self.error)(self.error.message)
         if not 0 <= offset <= offset + size <= os.fstat(self.file.fileno()).st_size:
             raise DataLossError(f"{self.path} is cut off")
-        raw, done = np.empty(size, np.uint8), 0
+        raw, done = np.empty(size + _ALIGNMENT, np.uint8), 0
+        raw = raw[-raw.ctypes.data % _ALIGNMENT :][:size]
         while done < size:
             count = os.preadv(self.file.fileno(), [raw[done:].data], offset + done)
             if count == 0:

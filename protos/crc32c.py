@@ -1,7 +1,8 @@
 """CRC-32C in NumPy.
 
 The checksum's register is linear in the data over GF(2), so a long input is cut into lanes that
-advance together, a word at a time, and the lanes' registers are then merged in pairs.
+advance together, a word at a time, and the lanes' registers are then merged in pairs. A very long
+one is first shortened by a sparse multiple of the polynomial, which takes XOR alone.
 """
 
 from __future__ import annotations
@@ -16,7 +17,9 @@ _POLYNOMIAL = 0x82F63B78  # reflected
 _ONES = 0xFFFFFFFF
 _MAX_LANES = 1 << 14  # keeps the registers and their scratch space in the second-level cache
 _MIN_VECTOR_BYTES = 512  # below this, a loop over the bytes is quicker
-_MIN_WIDE_BYTES = 1 << 18  # above this, tables for 16 bits at a time repay their making
+# x^209 + x^144 + x^54 + x^39 + x^14 + 1 is a multiple of the polynomial, and so are its squares.
+_LAGS = (65, 155, 170, 195, 209)  # 209 less each other exponent, in units
+_MAX_UNIT = 1024  # bytes; the last 209 units then stay in the second-level cache
 
 
 @cache
@@ -53,26 +56,25 @@ def _skip(registers: Array, words: int) -> Array:
     return result
 
 
-@cache
-def _wide_tables() -> tuple[Array, Array]:
-    """`_skip_table(_MAX_LANES)` for the two halves of a register."""
-    table = _skip_table(_MAX_LANES)
-    return (table[1][:, None] ^ table[0]).reshape(-1), (table[3][:, None] ^ table[2]).reshape(-1)
-
-
-def _fold_rows(registers: Array, rows: Array) -> Array:
-    """Feeds each lane its column of `rows`. A lane sees the other lanes' words as zeros."""
-    if rows.nbytes < _MIN_WIDE_BYTES:
-        for row in rows:
-            registers = _skip(registers, len(row)) ^ row
-        return registers
-    low, high = _wide_tables()
-    halves = registers.view("<u2")
-    for row in rows:
-        skipped = low.take(halves[0::2], mode="wrap")  # the mode that checks least
-        skipped ^= high.take(halves[1::2], mode="wrap")
-        np.bitwise_xor(skipped, row, out=registers)
-    return registers
+def _shortened(raw: Array, register: int, unit: int) -> Array:
+    """Bytes whose checksum from a register of zero is that of `raw` from `register`."""
+    step, kept = _LAGS[0] * unit, _LAGS[-1] * unit
+    window, at = np.zeros(3 * kept, np.uint8), kept
+    for start in range(0, len(raw) - kept, step):
+        size = min(step, len(raw) - kept - start)
+        if at + size > len(window):
+            window[:kept], at = window[at - kept : at], kept
+        quotient = window[at : at + size]
+        np.bitwise_xor(raw[start : start + size], window[at - step :][:size], out=quotient)
+        for lag in _LAGS[1:]:
+            quotient ^= window[at - lag * unit :][:size]
+        if not start:
+            quotient[:4] ^= np.frombuffer(register.to_bytes(4, "little"), np.uint8)
+        at += size
+    rest = raw[-kept:].copy()
+    for lag in _LAGS:
+        rest[: lag * unit] ^= window[at - lag * unit : at]
+    return rest
 
 
 def _update_words(register: int, words: Array) -> int:
@@ -81,7 +83,8 @@ def _update_words(register: int, words: Array) -> int:
     registers = np.zeros(lanes, "<u4")
     registers[-first:] = words[:first]
     registers[-first] ^= np.uint32(register)
-    registers = _fold_rows(registers, words[first:].reshape(-1, lanes))
+    for row in words[first:].reshape(-1, lanes):  # a lane sees the others' words as zeros
+        registers = _skip(registers, lanes) ^ row
     while lanes > 16:
         lanes //= 2
         registers = _skip(registers[:lanes], lanes) ^ registers[lanes:]
@@ -92,6 +95,8 @@ def crc32c(data: bytes | Array, previous: int = 0) -> int:
     """The checksum of bytes or of a flat uint8 array, continuing from that of earlier data."""
     raw = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data
     register = previous ^ _ONES
+    if (unit := min(1 << (len(raw) >> 12).bit_length(), _MAX_UNIT)) >= 32:
+        raw, register = _shortened(raw, register, unit), 0
     whole = len(raw) // 4 * 4 if len(raw) >= _MIN_VECTOR_BYTES else 0
     if whole:
         register = _update_words(register, raw[:whole].view("<u4"))

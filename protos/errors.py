@@ -114,3 +114,4 @@ class UnauthenticatedError(OpError):
 
 
 BY_NAME: dict[str, type[OpError]] = {each.__name__: each for each in OpError.__subclasses__()}
+BY_CODE = {each.error_code: each for each in BY_NAME.values()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Set
+from itertools import chain
 
 from ..dialects import elementwise, loop
 from ..ir import Dim, Operation, dims
@@ -13,14 +14,13 @@ LIBRARY_COST = 100  # a function that costs this much is called for each lane in
 
 def instructions(op: Operation) -> int:
     """Roughly those that `op` takes as it is scheduled, for typical sizes."""
+    if isinstance(op, loop.Arithmetic):
+        known = elementwise.FUNCTIONS.get(op.function)
+        return known.cost if known else int(op.function == "cast")
     if isinstance(op, loop.Kernel) and op.tiled and (tile := op.find(loop.Tile)):
         return op.flops // (2 * tile[0].lanes) + 1
-    inside = sum(instructions(each) for region in op.regions for each in region)
+    inside = sum(map(instructions, chain(*op.regions))) if op.regions else 0
     match op:
-        case loop.Arithmetic() if op.function in elementwise.FUNCTIONS:
-            return elementwise.FUNCTIONS[op.function].cost
-        case loop.Arithmetic():
-            return int(op.function == "cast")
         case loop.For():
             return -(-dims.estimate(op.extent) // (op.lanes or 1)) * inside
         case loop.Transpose():

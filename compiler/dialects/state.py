@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from ..ir import Operation, Trait
-from ..ir.definitions import Symbols
+from ...protos.dtypes import DType
+from ..ir import Operation, Trait, dims
+from ..ir.definitions import Symbols, expect
 from . import mem
 from .control import LOWERED, ON_BUFFERS, ON_TENSORS, Structured
 
@@ -39,6 +40,27 @@ class Read(VariableOp, name="state.read", results=1, traits=Trait.READS, stages=
 
     def is_speculatable(self) -> bool:
         return self.surely_set and not self.defines
+
+
+class Packed(VariableOp, name="state.packed", results=1, traits=Trait.READS):
+    """A float32 variable that the function does not write, as panels: [panels, K..., width].
+
+    Its elements are a matrix of `depth` by `columns`, or the transpose of one. A session holds the
+    panels once, and while all code reads the variable this way, they are its only copy.
+    """
+
+    depth: int
+    columns: int
+    transposed: bool = False
+
+    def verify(self) -> None:
+        shape = self.result.shape
+        expect(self.result.dtype is DType.float32 and len(shape) > 2, "it gives float32 panels")
+        sizes = dims.ceil_div(self.columns, shape[-1]), self.depth
+        expect(sizes == (shape[0], dims.product(shape[1:-1])), "the panels do not fit")
+
+    def is_speculatable(self) -> bool:
+        return True
 
 
 class Change(VariableOp, traits=Trait.EFFECT):

@@ -111,7 +111,8 @@ class Operation:
 
     def __init__(self, /, **attrs: Any) -> None:
         kind = type(self)  # an optional attribute that has its default is left unset
-        self.__dict__ = {k: v for k, v in attrs.items() if v is not getattr(kind, k, kind)}
+        if attrs:
+            self.__dict__ = {k: v for k, v in attrs.items() if v is not getattr(kind, k, kind)}
         self._operands: tuple[Value, ...] = ()
         self._replaced: _Replacement | None = None  # what `_operands` does not show yet
         self.results: list[Value] = []
@@ -143,7 +144,9 @@ class Operation:
 
     def twin(self) -> Self:
         """A new operation of the same kind and attributes, yet to be built."""
-        return type(self)(**self.__dict__)
+        made = type(self)()
+        made.__dict__ = self.__dict__.copy()
+        return made
 
     def verify(self) -> None:
         """Raise ValueError if the op breaks a rule beyond its arities and annotations."""
@@ -315,10 +318,13 @@ class Block:
         return self.last
 
     def walk(self) -> Iterator[Operation]:
-        for op in self:
+        op = self.first
+        while op is not None:
+            following = op.next
             yield op
             for region in op.regions:
                 yield from region.walk()
+            op = following
 
     def find(self, *kinds: type[Op]) -> list[Op]:
         """The operations of these kinds, at any depth, in order."""

@@ -19,6 +19,7 @@ import numpy as np
 
 T = TypeVar("T")
 _SYMBOL = re.compile(r"i\d+|[snv]\w+", re.ASCII)
+_REMEMBERED = 1 << 12  # results of each operation; the layers of a model repeat the same few
 
 
 class SymbolKind(Enum):
@@ -125,21 +126,10 @@ class Expr:
         raise TypeError(f"{self} is not known until run time")
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        return self if other == 0 else total((self, other))
+        return _sum(self, other) if isinstance(other, int | Expr) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, int):
-            return self if other == 1 else from_terms({t: c * other for t, c in self.terms.items()})
-        if not isinstance(other, Expr):
-            return NotImplemented
-        product: dict[Term, int] = {}
-        for left, a in self.terms.items():
-            for right, b in other.terms.items():
-                term = _multiply(left, right)
-                product[term] = product.get(term, 0) + a * b
-        return from_terms(product)
+        return _product(self, other) if isinstance(other, int | Expr) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -170,6 +160,23 @@ Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 Extents: TypeAlias = Mapping[str, Dim]  # loop index -> the number of values that it takes
 _NO_EXTENTS: Extents = {}
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _sum(a: Expr, b: Dim) -> Dim:
+    return a if b == 0 else total((a, b))
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _product(a: Expr, b: Dim) -> Dim:
+    if isinstance(b, int):
+        return a if b == 1 else from_terms({term: c * b for term, c in a.terms.items()})
+    terms: dict[Term, int] = {}
+    for left, x in a.terms.items():
+        for right, y in b.terms.items():
+            term = _multiply(left, right)
+            terms[term] = terms.get(term, 0) + x * y
+    return from_terms(terms)
 
 
 def _multiply(left: Term, right: Term) -> Term:
@@ -273,8 +280,11 @@ def estimate(dim: Dim, each: int | None = None) -> int:
 
     Each symbol counts as `each`, or else as its typical value, or else as 64.
     """
-    if isinstance(dim, int):
-        return dim
+    return dim if isinstance(dim, int) else _estimate(dim, each)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _estimate(dim: Expr, each: int | None) -> int:
     values = {name: each or typical(name) or 64 for name in dim.symbols}
     return max(int(evaluate(dim, values)), 1)
 
@@ -463,6 +473,8 @@ def substitute(dim: Dim, values: Mapping[str, Dim], extents: Extents = _NO_EXTEN
     """Replace symbols all at once, and simplify again with what `extents` says of the result."""
     if isinstance(dim, int):
         return dim
+    if dim.text in values:
+        return values[dim.text]
     found: dict[Term, int] = {}
     for term, factor in dim.terms.items():
         part: Dim = 1

@@ -1,4 +1,4 @@
-"""The structures that Python and generated code share. Every field is an int64 or a pointer.
+"""The structures that Python and generated code share.
 
 A compiled function exports two symbols:
 
@@ -13,13 +13,17 @@ points `results` into the context. It returns 0, STALE, or one more than the num
 
 from __future__ import annotations
 
-from ctypes import Structure, c_int64, c_void_p
+from collections.abc import Callable
+from typing import Annotated, Any, TypeAlias
 
-ACCEPTS, RUN = "tfn_accepts", "tfn_run"
+from .language.subset import Address, Bytes, Ptr, Record, ambient, record
+
+ACCEPTS_SYMBOL, RUN_SYMBOL = "tfn_accepts", "tfn_run"
 
 STALE = -1  # a variable is not as the code expects; nothing has run
 MAX_RANK = 32
 MAX_FAULT_VALUES = 32
+MESSAGE_BYTES = 2048
 HUGE_PAGE = 2 << 20  # memory of this size or more asks for huge pages, which spare the TLB
 SHARED_HEADER = 64
 UNSET = -1  # the rank of a variable that has no value
@@ -29,61 +33,74 @@ TIMED_OUT, INTERRUPTED, ABORTED = 1, 2, 3
 RETRY = -3  # its answer during a wait whose locks have been released; locking starts over
 
 
-class SlotRecord(Structure):
+def symbol(routine: Callable[..., Any]) -> str:
+    """A routine's name in native code."""
+    return f"tfn_{routine.__module__.rpartition('.')[2]}_{routine.__qualname__.lstrip('_')}"
+
+
+@record
+class SlotRecord(Record):
     """Memory that grows as needed and is never given back before its owner is."""
 
-    _fields_ = (("data", c_void_p), ("capacity", c_int64))
+    data: Address
+    capacity: int
+    is_borrowed: int  # whether `data` is someone else's to free
 
 
-class CellRecord(Structure):
-    """A variable. It starts as a Slot does; `version` counts its changes."""
+@record
+class CellRecord(SlotRecord):
+    """A variable. `version` counts its changes."""
 
-    _fields_ = (
-        *SlotRecord._fields_,
-        ("lock", c_int64),
-        ("gate", c_int64),  # 1 while a waiting thread keeps all others from the lock
-        ("is_held_for_fork", c_int64),
-        ("version", c_int64),
-        ("rank", c_int64),
-        ("sizes", c_int64 * MAX_RANK),
-    )
+    lock: int
+    gate: int  # 1 while a waiting thread keeps all others from the lock
+    is_held_for_fork: int
+    version: int
+    rank: int
+    sizes: Annotated[Ptr[int], MAX_RANK]
 
 
-class SharedRecord(Structure):
+@record
+class SharedRecord(Record):
     """The start of a session's buffer for a derived value, which follows at SHARED_HEADER."""
 
-    _fields_ = (
-        ("versions", c_int64),  # of the variables that the value was made from; 0 at first
-        ("lock", c_int64),  # the id of the process that is making it, or 0
-    )
+    versions: int  # of the variables that the value was made from; 0 at first
+    lock: int  # the id of the process that is making it, or 0
 
 
-class Context(Structure):
+@record
+class Context(Record):
     """All that one run of one function writes to. Its slots follow it in memory."""
 
-    _fields_ = (
-        ("next", c_void_p),  # in the list of idle contexts
-        ("threads", c_int64),
-        ("arena", c_void_p),
-        ("weights", c_void_p),
-        ("cells", c_void_p),  # a pointer for each of the function's variables
-        ("count", c_int64),  # of the cells
-        ("table", c_void_p),  # how each is locked and what it must be; see cells.py
-        ("held", c_int64),  # how many are locked
-        ("gate", c_void_p),  # the one that this run has shut, or null
-        ("slots", c_int64),  # how many
-        ("arrays", c_void_p),  # every array made so far, for later runs to use again
-        ("array_link", c_void_p),  # the link to the first that this run has not used
-        ("cached_versions", c_int64),  # of the variables behind the cached values; 0 at first
-        ("making", c_void_p),  # the lock of the SharedRecord that this run holds, or null
-        ("poll", c_void_p),  # int64 poll(Context *), which loops and waits call; may be null
-        ("deadline", c_int64),  # from here to `lent_versions`, all is for `poll`
-        ("next_signal_check", c_int64),
-        ("thread_state", c_void_p),
-        ("pending", c_void_p),  # a Python list of deferred signals, or null
-        ("settings", c_void_p),  # the session's
-        ("outer", c_void_p),  # the run whose signal handler started this one
-        ("is_lent", c_int64),
-        ("lent_versions", c_int64),
-        ("fault_values", c_int64 * MAX_FAULT_VALUES),
-    )
+    next: Context  # in the list of idle contexts
+    threads: int
+    arena: Address
+    weights: Address
+    cells: Ptr[CellRecord]  # of the function's variables
+    count: int  # of the cells
+    table: Ptr[int]  # how each is locked and what it must be; see cells.py
+    held: int  # how many are locked
+    gate: Ptr[int]  # the one that this run has shut, or null
+    slots: int  # how many
+    arrays: Address  # every array made so far, for later runs to use again
+    array_link: Address  # the link to the first that this run has not used
+    cached_versions: int  # of the variables behind the cached values; 0 at first
+    making: Ptr[int]  # the lock of the SharedRecord that this run holds, or null
+    poll: Callable[[Context], int]  # loops and waits call it; may be null
+    deadline: int  # from here to `lent_versions`, all is for `poll`
+    next_signal_check: int
+    thread_state: Address
+    pending: Address  # a Python list of deferred signals, or null
+    settings: Address  # the session's
+    outer: Context  # the run whose signal handler started this one
+    is_lent: int
+    lent_versions: int
+    fault_values: Annotated[Ptr[int], MAX_FAULT_VALUES]
+    error: int  # the code of the one that a routine has raised, or 0
+    message_size: int
+    message: Annotated[Bytes, MESSAGE_BYTES]
+
+
+RUN: Context = ambient("context")  # in a routine, that of the run which has called it
+
+Accepts: TypeAlias = Callable[[Ptr[Address], Ptr[int], Ptr[int]], int]
+Run: TypeAlias = Callable[[Context, Ptr[Address], Ptr[int], Ptr[Address], Ptr[int]], int]

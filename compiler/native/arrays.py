@@ -1,123 +1,104 @@
 """The arrays behind the array dialect. Each function gives null if there is no memory.
 
-    Array *tfn_array_new(Context *, Array *reused)
-    Array *tfn_array_copy(Context *, Array *reused, Array *)
-    void *tfn_array_resize(Array *, int64 size)
-    void *tfn_array_place(Array *, Entry *, int64 bytes)
-
 The elements of an array lie in one buffer, in the order in which they were first written. Arrays
 belong to the context, and later runs use their memory again.
 """
 
 from __future__ import annotations
 
-import ctypes
-from ctypes import Structure, c_int64, c_void_p
+from ctypes import sizeof
+from typing import Annotated
 
-from ..codegen.llvm.writer import Module, Record
 from ..dialects.array import FIELDS, RECORDED_SIZES
-from . import abi
+from .abi import Context, SlotRecord
+from .language.subset import NULL, Address, Inline, Ptr, Record, clear, copy, is_below, record, ref
+from .memory import release, reserve
+from .system import calloc, free
 
 START = 64  # of the first element in the buffer; an offset of 0 means "not filled"
 MAX_SIZE = 2**40  # entries
 
 
-class ArrayEntry(Structure):
-    _fields_ = (
-        ("state", c_int64),
-        ("offset", c_int64),
-        ("bytes", c_int64),
-        ("sizes", c_int64 * RECORDED_SIZES),
-    )
+@record
+class ArrayEntry(Record):
+    state: int
+    offset: int
+    bytes: int
+    sizes: Annotated[Ptr[int], RECORDED_SIZES]
 
 
-class Array(Structure):
-    """`entries` and `data`, each with the field after it, are Slots."""
-
-    _fields_ = (
-        ("next", c_void_p),
-        ("entries", c_void_p),
-        ("entries_capacity", c_int64),
-        ("data", c_void_p),
-        ("data_capacity", c_int64),
-        ("used", c_int64),  # bytes of `data`
-        ("size", c_int64),
-        ("fields", c_int64 * FIELDS),
-    )
+@record
+class Array(Record):
+    next: Array
+    entries: Inline[SlotRecord]
+    data: Inline[SlotRecord]
+    used: int  # bytes of `data`
+    size: int
+    fields: Annotated[Ptr[int], FIELDS]
 
 
-_ENTRY = ctypes.sizeof(ArrayEntry)
+def new(context: Context, reused: Array) -> Address:
+    array = reused
+    if not array:
+        link: Ptr[Array] = context.array_link
+        if not link[0]:
+            link[0] = calloc(1, sizeof(Array))
+        array = link[0]
+        if not array:
+            return NULL
+        context.array_link = ref(array.next)
+    array.used, array.size = START, 0
+    clear(array.fields, 8 * FIELDS)
+    return array
 
 
-def emit(module: Module, linkage: str) -> None:
-    _emit_new(module, linkage)
-    _emit_copy(module, linkage)
-    _emit_resize(module, linkage)
-    _emit_place(module, linkage)
+def duplicate(context: Context, reused: Array, old: Array) -> Address:
+    array: Array = new(context, reused)
+    if not array or not old:  # null stands for the result of a branch not taken
+        return array
+    if not resize(array, old.size):
+        return NULL
+    copy(array.entries.data, old.entries.data, old.size * sizeof(ArrayEntry))
+    if old.data.data:
+        if not reserve(array.data, old.used, False):
+            return NULL
+        copy(array.data.data, old.data.data, old.used)
+        array.used = old.used
+    copy(array.fields, old.fields, 8 * FIELDS)
+    return array
 
 
-def _emit_new(module: Module, linkage: str) -> None:
-    with module.define("tfn_array_new", ["ptr", "ptr"], "ptr", linkage) as f:
-        context, is_reused = Record(abi.Context, f.args[0]), f.args[1].ne(f.null)
-        link = context["array_link"]
-        with f.when(~is_reused & link.load("ptr").eq(f.null)):
-            link.store(f.call("calloc", [1, ctypes.sizeof(Array)], "ptr"))
-        array = Record(Array, is_reused.select(f.args[1], link.load("ptr")))
-        with f.when(array.pointer.ne(f.null)):
-            context["array_link"] = is_reused.select(link, array.address("next"))
-            array["used"], array["size"] = START, 0
-            f.clear(array.address("fields"), 8 * FIELDS)
-        f.ret(array.pointer)
+def resize(array: Array, size: int) -> Address:
+    if not is_below(size, MAX_SIZE + 1):
+        return NULL
+    entries: Ptr[Inline[ArrayEntry]] = reserve(array.entries, size * sizeof(ArrayEntry), True)
+    if not entries:
+        return NULL
+    if size > array.size:
+        clear(entries + array.size, (size - array.size) * sizeof(ArrayEntry))
+    elif size == array.size - 1:  # a pop gives back the memory at the end
+        last = entries[size]
+        if last.offset and last.offset + last.bytes == array.used:
+            array.used = last.offset
+    array.size = size
+    return entries
 
 
-def _emit_copy(module: Module, linkage: str) -> None:
-    with module.define("tfn_array_copy", ["ptr"] * 3, "ptr", linkage) as f:
-        old, failed = Record(Array, f.args[2]), f.label()
-        new = Record(Array, f.call("tfn_array_new", f.args[:2], "ptr"))
-        f.goto_if(new.pointer.eq(f.null), failed)
-        with f.when(old.pointer.eq(f.null)):  # stands for the result of a branch not taken
-            f.ret(new.pointer)
-        f.goto_if(f.call("tfn_array_resize", [new.pointer, old["size"]], "ptr").eq(f.null), failed)
-        f.copy(new["entries"], old["entries"], old["size"] * _ENTRY)
-        with f.when(old["data"].ne(f.null)):
-            data = f.call("tfn_reserve", [new.address("data"), old["used"], 0], "ptr")
-            f.goto_if(data.eq(f.null), failed)
-            f.copy(data, old["data"], old["used"])
-            new["used"] = old["used"]
-        f.copy(new.address("fields"), old.address("fields"), 8 * FIELDS)
-        f.ret(new.pointer)
-        f.place(failed)
-        f.ret(f.null)
+def place(array: Array, entry: ArrayEntry, size: int) -> Address:
+    """Room for an element of so many bytes."""
+    size = (size + 7) & -8
+    if not entry.offset or size > entry.bytes:
+        if not reserve(array.data, array.used + size, True):
+            return NULL
+        entry.offset, entry.bytes = array.used, size
+        array.used += size
+    return array.data.data + entry.offset
 
 
-def _emit_resize(module: Module, linkage: str) -> None:
-    with module.define("tfn_array_resize", ["ptr", "i64"], "ptr", linkage) as f:
-        array, size = Record(Array, f.args[0]), f.args[1]
-        old = array["size"]
-        with f.when(size.compare("ugt", MAX_SIZE)):
-            f.ret(f.null)
-        entries = f.call("tfn_reserve", [array.address("entries"), size * _ENTRY, 1], "ptr")
-        with f.when(entries.ne(f.null)):
-            array["size"] = size
-            with f.when(size > old):
-                f.clear(entries + old * _ENTRY, (size - old) * _ENTRY)
-            with f.when(size.eq(old - 1)):  # a pop gives back the memory at the end
-                last = Record(ArrayEntry, entries + size * _ENTRY)
-                with f.when(
-                    last["offset"].ne(0) & (last["offset"] + last["bytes"]).eq(array["used"])
-                ):
-                    array["used"] = last["offset"]
-        f.ret(entries)
-
-
-def _emit_place(module: Module, linkage: str) -> None:
-    with module.define("tfn_array_place", ["ptr", "ptr", "i64"], "ptr", linkage) as f:
-        array, entry = Record(Array, f.args[0]), Record(ArrayEntry, f.args[1])
-        size, offset = (f.args[2] + 7) & -8, array["used"]
-        with f.when(entry["offset"].ne(0) & (size <= entry["bytes"])):
-            f.ret(array["data"] + entry["offset"])
-        data = f.call("tfn_reserve", [array.address("data"), offset + size, 1], "ptr")
-        with f.when(data.eq(f.null)):
-            f.ret(f.null)
-        entry["offset"], entry["bytes"], array["used"] = offset, size, offset + size
-        f.ret(data + offset)
+def free_all(context: Context) -> None:
+    while context.arrays:
+        array: Array = context.arrays
+        context.arrays = array.next
+        release(array.entries)
+        release(array.data)
+        free(array)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ctypes import Structure, c_int64
 from dataclasses import astuple, dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,21 @@ from ...protos.dtypes import Array, DType
 
 @dataclass(frozen=True)
 class Fault:
-    """An error that the code can end with. Each `{}` in `message` is one of the fault values."""
+    """An error that the code can end with. Each `{}` in `message` is one of the fault values.
+
+    If a routine has raised an error, that is the class, and its message follows this one.
+    """
 
     error: str
     message: str
     node: str = ""
+
+    @property
+    def prefix(self) -> str:
+        """Names the node, unless the message does."""
+        return f"node {self.node!r}: " * bool(
+            self.node and f"node {self.node!r}" not in self.message
+        )
 
 
 class Clock(Structure):
@@ -64,6 +74,19 @@ class ResultInfo:
     follows: bool
 
 
+class Packing(NamedTuple):
+    """The attributes of a `state.packed`, as `panels.pack` takes them."""
+
+    depth: int
+    columns: int
+    width: int
+    transposed: bool
+
+    @property
+    def padded_columns(self) -> int:
+        return self.columns + -self.columns % self.width
+
+
 @dataclass(frozen=True)
 class Interface:
     """What it takes to call a compiled function."""
@@ -76,9 +99,11 @@ class Interface:
     slots: int
     weight_bytes: int
     steps: tuple[TimedStep, ...] = ()  # if they are timed; their Clocks end the weights
-    # These two begin with the offset of a weight that must be given the memory's address.
+    # These three begin with the offset of a weight that must be given the memory's address.
     borrowed: tuple[tuple[int, int, int], ...] = ()  # then its offset in the lender, and its size
     derived: tuple[tuple[int, str, int], ...] = ()  # then its key in the session, and its size
+    packed: tuple[tuple[int, str, Packing], ...] = ()  # then a variable, and its layout there
+    opened: tuple[str, ...] = ()  # the variables whose own memory the code uses
     guards: int = 0  # how many conditions on its arguments' sizes the code counts on
 
     def to_json(self) -> dict[str, Any]:
@@ -98,6 +123,8 @@ class Interface:
             "streams": tuple(map(tuple, found["streams"])),
             "borrowed": tuple(map(tuple, found["borrowed"])),
             "derived": tuple(map(tuple, found["derived"])),
+            "packed": tuple((at, name, Packing(*sizes)) for at, name, sizes in found["packed"]),
+            "opened": tuple(found["opened"]),
             "steps": tuple(
                 TimedStep(kind, tuple(nodes), *rest) for kind, nodes, *rest in found["steps"]
             ),

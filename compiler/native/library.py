@@ -1,33 +1,38 @@
-"""All the support code in one module."""
+"""The routines that a process has one copy of, for all its compiled functions."""
 
 from __future__ import annotations
 
-from ..codegen.llvm.writer import Module
-from ..targets import Target
-from . import arrays, cells, memory, pool, sort
+from collections.abc import Callable
+from typing import Any
 
-EXPORTS = (
-    "tfn_after_fork",
-    "tfn_argsort",
-    "tfn_array_copy",
-    "tfn_array_new",
-    "tfn_array_place",
-    "tfn_array_resize",
-    "tfn_before_fork",
-    "tfn_context_free",
-    "tfn_context_new",
-    "tfn_enter",
-    "tfn_leave",
-    "tfn_parallel",
-    "tfn_pool_reset",
-    "tfn_release",
-    "tfn_reserve",
+from ..codegen.llvm.writer import Function, Reg
+from . import abi, arrays, cells, contexts, memory, panels, pool, sort, system
+from .language.types import signature_of
+
+SUPPORT: tuple[Callable[..., Any], ...] = (  # each after those that it calls
+    system.now,
+    memory.reserve,
+    memory.release,
+    arrays.new,
+    arrays.resize,
+    arrays.duplicate,
+    arrays.place,
+    cells.leave,
+    cells.enter,
+    cells.before_fork,
+    cells.after_fork,
+    contexts.begin_run,
+    contexts.end_run,
+    contexts.begin_making,
+    contexts.end_making,
+    contexts.free_context,
+    panels.pack,
+    pool.parallel,
+    pool.reset,
+    sort.argsort,
 )
 
 
-def emit(module: Module, target: Target, linkage: str = "") -> None:
-    memory.emit(module, target, linkage)
-    arrays.emit(module, linkage)
-    cells.emit(module, target, linkage)
-    pool.emit(module, target, linkage)
-    sort.emit(module, linkage)
+def call(f: Function, routine: Callable[..., Any], *args: Reg | int) -> Reg:
+    """Call one of SUPPORT from code that is written with the builder."""
+    return f.call(abi.symbol(routine), args, signature_of(routine, {}).result.llvm)

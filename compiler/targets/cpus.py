@@ -40,6 +40,10 @@ class Target:
         return self.cpu == "x86-64-v4" or "+avx512f" in self.features
 
     @property
+    def pointer_bytes(self) -> int:
+        return 8
+
+    @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 

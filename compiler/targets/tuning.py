@@ -125,6 +125,10 @@ class Tuning:
     max_unrolled_cost: int = 160  # of a nest of them; bounds the code's size
     max_chained_iterations: int = 64  # outer levels that share one vector accumulator
     max_inlined_cost: int = 100  # inlining such a kernel keeps a loop's values in registers
+    # LLVM compiles cold code four times as fast, and it runs a few times slower.
+    min_cold_ops: int = 200  # a shorter function compiles quickly anyway
+    min_cost_per_cold_op: int = 5_000  # in its kernels; each op then adds under 1% to a run
+    max_cold_cost: int = 2_000_000  # of a kernel that runs only when a variable has changed
     step_products: int = 16  # multiply-adds per iteration over K, which hide the loop's overhead
 
 

@@ -14,6 +14,7 @@ from ...compiler.dialects import control, prim, state
 from ...compiler.dialects.state import written_by
 from ...compiler.ir import Func, Operation, Value, dims
 from ...compiler.targets import Target, Tuning
+from ...protos.dtypes import DType
 from ..context import PassContext
 
 
@@ -120,10 +121,36 @@ def _packed(
         made.copy_left = True
     if in_place:  # the last panel moves back, so as not to reach past the edge
         packed = b.view(shape, [*index, dims.minimum(panel * width, columns - width) + lane])
+    elif held := context.given.has_session and _whole_variable(op, b.value, written, tuning):
+        [packed] = Builder.before(op).op(held, [], [b.value.type.with_shape(shape)])
     else:
         padded = b.pad([(0, 0)] * (b.rank - 1) + [(0, panels * width - columns)])
         packed = padded.view(shape, [*index, panel * width + lane])
     return a.builder.prim(made, a, packed)
+
+
+def _whole_variable(
+    op: prim.Contract, b: Value, written: set[str], tuning: Tuning
+) -> state.Packed | None:
+    """The op that gives the panels of `b`, if that is all of a large variable or its transpose."""
+    if op.batch or b.dtype is not DType.float32 or not dims.is_static(b.shape):
+        return None
+    if folding.known(op.operands[0]) is not None:  # the product is cached, and its panels are not
+        return None
+    x, extents, here = b, dims.by_index(b.shape), dims.identity_index(b.shape)
+    position = list(here)
+    while view := x.made_by(prim.Layout):
+        position, x = layout.source_position(view, position, extents), view.operands[0]
+    read, is_large = x.made_by(state.Read), dims.estimate(b.type.nbytes) >= tuning.min_shared_bytes
+    if not (read and is_large and read.is_speculatable()) or read.variable in written:
+        return None
+    depth, columns = dims.static([dims.product(b.shape[:-1]), b.shape[-1]])
+    k, offset = dims.flatten(here[:-1], b.shape[:-1]), dims.flatten(position, x.shape)
+    layouts = k * columns + here[-1], here[-1] * depth + k
+    if x.type.size != b.type.size or offset not in layouts:
+        return None
+    transposed = offset != layouts[0]
+    return state.Packed(variable=read.variable, depth=depth, columns=columns, transposed=transposed)
 
 
 def _is_deep_transposed(a: Value, depth: int, tuning: Tuning) -> bool:

@@ -18,7 +18,7 @@ from ...compiler.analysis import folding, layout
 from ...compiler.builders.builder import Builder
 from ...compiler.builders.tensor import Tensor
 from ...compiler.dialects import control, prim
-from ...compiler.ir import Block, Func, Operation, dims
+from ...compiler.ir import Block, Func, Operation, Value, dims
 from ...compiler.ir.rewriter import erase_unused
 from ...compiler.targets import Precision, Tuning
 from ...protos.dtypes import Array, DType
@@ -57,12 +57,17 @@ def _choose_in_the_run(op: prim.Contract, tile: int) -> None:
     is_whole = filters.eq(b.apply("floor", filters)).reduce("and")
     transformed = _transformed_filters(b, op, tile)
     plain, fast = Block(), Block()
+    inputs: list[Operation] = [op]  # each branch gets its own padding too, which one of them fuses
+    while source := inputs[0].operands[0].made_by(prim.Layout, prim.Pad):
+        inputs.insert(0, source)
+    own: dict[Value, Value] = {}
+    for each in inputs:
+        fast.append(each.clone(own))
+    unused = own[op.result]
     with b.inside(fast):
-        result = _convolve(b, op, transformed, tile).value
-    windows = op.operands[0].op
-    assert windows is not None
+        result = _convolve(b, fast.terminator, transformed, tile).value
     for block, copies, ops in (
-        (plain, {}, [windows, *chain]),
+        (plain, {}, [*inputs, *chain[1:]]),
         (fast, {op.result: result}, chain[1:]),
     ):
         for each in ops:
@@ -72,6 +77,7 @@ def _choose_in_the_run(op: prim.Contract, tile: int) -> None:
     last.result.replace_with(chosen.value)
     for each in reversed(chain):
         each.erase()
+    erase_unused([unused])
 
 
 def matrices(tile: int) -> tuple[Array, Array, Array]:

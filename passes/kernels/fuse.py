@@ -188,9 +188,23 @@ def _refusal(op: Primitive, reads: list[_Use], tuning: Tuning) -> str:
             return _TOO_LARGE
         if op.fusion_class in _WITH_LOOP and group.has_loop:
             return "its reader's kernel already has a contraction or a reduction"
+    if any(read.path for read in reads) and _ends_epilogue(op, tuning.max_fused_reads):
+        return "it ends the epilogue of a contraction, whose result is stored in any case"
     if op.fusion_class is FusionClass.DRIVER and (len(reads) > 1 or reads[0].path):
         return f"only one chain of elementwise ops can follow {op.name} in its kernel"
     return ""
+
+
+def _ends_epilogue(op: Primitive, most: int) -> bool:
+    """Whether `op` is elementwise, and a short chain of such ops leads only there from a driver."""
+    if not most or op.fusion_class is not FusionClass.ELEMENTWISE:
+        return False
+    sources = (x.op for x in op.operands if len(x.users) == 1 and x.block is op.block)
+    return any(
+        each.fusion_class is FusionClass.DRIVER or _ends_epilogue(each, most - 1)
+        for each in sources
+        if isinstance(each, Primitive)
+    )
 
 
 def _build(group: _Group, order: dict[Operation, int]) -> Operation:

@@ -13,7 +13,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ...compiler.analysis import layout
+from ...compiler.analysis import costs, layout
 from ...compiler.dialects import elementwise, loop, prim
 from ...compiler.dialects.primitive import Fusion
 from ...compiler.ir import Dim, Func, Value, dims, scalar
@@ -23,15 +23,26 @@ from ...protos.dtypes import Array, DType
 from ..context import PassContext
 from . import attention, contractions  # noqa: F401  (they register their lowerings)
 from .kernel_builder import KernelBuilder, Position, element_of, store_all
+from .schedule import schedule_kernel
 
 
 def lower_loops(func: Func, context: PassContext) -> None:
     names = (SymbolKind.INTEGER.symbol(f"k{number}") for number in itertools.count())
     build_once(
         func.find(Fusion),
-        lambda fusion: KernelBuilder(fusion, context.target, names).build(),
+        lambda fusion: _kernel(fusion, KernelBuilder(fusion, context.target, names)),
         lambda fusion, kernel: fusion.replace_with(fusion.block.insert(kernel, fusion).results[:1]),
     )
+
+
+def _kernel(fusion: Fusion, k: KernelBuilder) -> loop.Kernel:
+    """A transform is long and merges with nothing, so it is scheduled before it is copied."""
+    kernel = k.build()
+    if transforms := fusion.find(prim.Transform):
+        sizes = "x".join(map(str, transforms[0].operands[0].shape))
+        kernel.tiled, kernel.flops = f"transform {sizes}", costs.flops(kernel)
+        schedule_kernel(kernel, k.target)
+    return kernel
 
 
 @element_of.register

@@ -11,21 +11,21 @@ from ..context import PassContext
 
 
 def schedule(func: Func, context: PassContext) -> None:
-    target, tuning = context.target, context.tuning
     for kernel in func.find(loop.Kernel):
-        if kernel.tiled:
-            continue
-        while _split_for_division(kernel):
-            pass
-        for outer in reversed(kernel.find(loop.For)):
-            _collapse(outer, tuning)
-        lanes = min(
-            (target.lanes(op.buffer.dtype) for op in kernel.find(loop.MemoryAccess)), default=1
-        )
-        for op in kernel.body:
-            for chosen in _vectorise(op, lanes, tuning)[1]:
-                chosen.lanes = _width(chosen, lanes, target)
-        _thread(kernel, tuning)
+        if not kernel.tiled:
+            schedule_kernel(kernel, context.target)
+
+
+def schedule_kernel(kernel: loop.Kernel, target: Target) -> None:
+    while _split_for_division(kernel):
+        pass
+    for outer in reversed(kernel.find(loop.For)):
+        _collapse(outer, target.tuning)
+    lanes = min((target.lanes(op.buffer.dtype) for op in kernel.find(loop.MemoryAccess)), default=1)
+    for op in kernel.body:
+        for chosen in _vectorise(op, lanes, target.tuning)[1]:
+            chosen.lanes = _width(chosen, lanes, target)
+    _thread(kernel, target.tuning)
 
 
 def _only_loop(block: Block) -> loop.For | None:

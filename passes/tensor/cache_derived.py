@@ -47,7 +47,7 @@ def _cached(outputs: list[Value], order: dict[Operation, int]) -> state.Cached:
     for op in sorted({x.op for x in needed if x.op}, key=order.__getitem__):
         body.append(op.clone(copies))
     body.append(control.Yield().build([copies[value] for value in outputs]))
-    names = sorted({op.variable for op in body if isinstance(op, state.Read)})
+    names = sorted({op.variable for op in body if isinstance(op, state.VariableOp)})
     types = [value.type for value in outputs]
     return state.Cached(variables=tuple(names)).build([], types, [body])
 
@@ -60,7 +60,7 @@ def _derived_ops(func: Func, tuning: Tuning) -> dict[Operation, int]:
         if len(op.results) != 1 or not all(map(dims.is_index, op.symbols())):
             continue
         size = dims.estimate(op.result.type.size)
-        if isinstance(op, state.Read) and op.surely_set:
+        if isinstance(op, state.Packed) or (isinstance(op, state.Read) and op.surely_set):
             if op.variable not in written:
                 found[op] = size
         elif isinstance(op, Primitive) and all(value.op in found for value in op.operands):

@@ -16,12 +16,11 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_void_p
 from typing import Any, BinaryIO
 
 from ...compiler.codegen.objects import elf_format
-from ...compiler.native.c_entry_types import NAME_SECTION, VERSION, ModelInfo
+from ...compiler.native.c.types import NAME_SECTION, VERSION, ModelInfo
 from ...protos import errors
 from ...protos.disk import os_errors
 
 _SHARED_OBJECT = 3  # an ELF type
-_ERRORS = {error.error_code: error for error in errors.BY_NAME.values()}
 _CALL = (c_int, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_int64)
 _SIGNATURES = {
     "context_new": (c_int, c_void_p, c_void_p),
@@ -110,7 +109,7 @@ class Binding:
         if status:
             message = self._functions["error"](context).decode(errors="replace")
             node = message.split("'")[1] if message.startswith("node '") else None
-            raise _ERRORS.get(status, errors.UnknownError)(message, node)
+            raise errors.BY_CODE.get(status, errors.UnknownError)(message, node)
 
 
 def _private_file() -> BinaryIO:

@@ -9,9 +9,9 @@ from typing import Any
 
 from ...compiler.frontend.graphdef.node_table import NodeTable, TensorName
 from ...compiler.ir import Shape, dims
-from ...compiler.native.c_entry_tables import TensorPort
-from ...compiler.native.c_entry_tensors import MAX_BYTES
-from ...compiler.native.c_entry_types import MAX_RANK
+from ...compiler.native.c.tables import TensorPort
+from ...compiler.native.c.tensors import MAX_BYTES
+from ...compiler.native.c.types import MAX_RANK
 from ...compiler.targets import Precision
 from ...protos.dtypes import DType
 from ...protos.errors import InvalidArgumentError, UnimplementedError

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from ...compiler.native.c_entry_tables import LibraryModel, TensorPort
-from ...compiler.native.c_entry_types import MAX_RANK, VERSION
+from ...compiler.native.c.tables import LibraryModel, TensorPort
+from ...compiler.native.c.types import MAX_RANK, VERSION
 from ...protos import errors
 from ...protos.dtypes import DType
 

@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from ...compiler.codegen.program.unit import WEIGHT_ALIGNMENT, Unit
 from ...compiler.ir import Func, Shape
 from ...compiler.ir.manager import Hook
-from ...compiler.native import abi, c_entry, library
-from ...compiler.native.c_entry_tables import CompiledEntry, LibraryModel, Start, TensorPort
+from ...compiler.native import abi, library
+from ...compiler.native.c import entry as c_entry
+from ...compiler.native.c import process, tables
+from ...compiler.native.c.tables import CompiledEntry, LibraryModel, Start, TensorPort
 from ...compiler.native.interface import stream_start
+from ...compiler.native.language.translator import Routines
 from ...compiler.targets import Target
 from ...passes.specialisation import NeedsFeeds, Specialisation
 from ...protos import tensors
@@ -87,9 +90,21 @@ def build(
             "feed the largest as inputs"
         )
     unit.module.attributes = cpus.attributes(cpus.baseline(target))
-    library.emit(unit.module, cpus.baseline(target), "internal")
-    c_entry.emit(unit.module, model)
+    _add_routines(Routines(unit.module, cpus.baseline(target)), model)
     return BuiltLibrary(model, unit.module.text(), unit.weights, unit.weight_bytes)
+
+
+def _add_routines(routines: Routines, model: LibraryModel) -> None:
+    """The C functions, and whatever they and the entry points call."""
+    module = routines.module
+    tables.emit(module, model)
+    process.emit_cpu_check(module, model.target.cpu)
+    process.emit(routines)
+    for routine in c_entry.FUNCTIONS:
+        routines.export(routine, f"{model.name}_{routine.__name__}")
+    for routine in library.SUPPORT:
+        if module.lacks(abi.symbol(routine)):
+            routines.define(routine)
 
 
 def _compile(

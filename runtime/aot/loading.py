@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ...compiler.native.c_entry_types import CTensor, TensorInfo
+from ...compiler.native.c.types import CTensor, TensorInfo
 from ...protos.disk import StrPath, open_file, os_errors, path_text
 from ...protos.dtypes import SOURCE_KINDS, Array, DType
 from ...protos.errors import FailedPreconditionError, InvalidArgumentError, ResourceExhaustedError
@@ -38,7 +38,7 @@ class _PortInfo:
         held = DType.uint16 if dtype is DType.bfloat16 else dtype
         self.spec = TensorSpec(info.name.decode(), held.numpy, shape)
 
-    def give(self, value: Any, tensor: CTensor) -> Array:
+    def give(self, value: Any, tensor: Any) -> Array:
         """Describe `value` in `tensor`, and give the array that must outlive its use."""
         array = self._converted(value)
         if array.ndim != len(self.spec.shape):
@@ -68,13 +68,13 @@ class _PortInfo:
         is_plain = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
         return array if is_plain else np.array(array, dtype, order="C")
 
-    def empty(self, tensor: CTensor) -> Array:
+    def empty(self, tensor: Any) -> Array:
         try:
             return np.empty(tensor.shape[: tensor.rank], self.spec.dtype)
         except (MemoryError, ValueError):
             raise ResourceExhaustedError(f"out of memory for {self.spec.name!r}") from None
 
-    def take(self, tensor: CTensor) -> Array:
+    def take(self, tensor: Any) -> Array:
         """A copy of a result that lies in the context."""
         array = self.empty(tensor)
         if array.size:

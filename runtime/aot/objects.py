@@ -13,7 +13,7 @@ from itertools import chain
 from ...compiler.codegen.objects import elf_format, machine
 from ...compiler.codegen.program.unit import WEIGHT_ALIGNMENT
 from ...compiler.ir.printer import quote
-from ...compiler.native.c_entry import FUNCTIONS
+from ...compiler.native.c.entry import FUNCTIONS
 from ..jit import native
 from .library import BuiltLibrary
 
@@ -57,7 +57,7 @@ def archive(library: BuiltLibrary) -> Iterator[bytes]:
         return f"{name:16}{0:<12}{0:<6}{0:<6}{644:<8}{size:<10}`\n".encode()
 
     size, pieces = _object(library)
-    names = b"".join(f"{library.model.name}_{each}\0".encode() for each in FUNCTIONS)
+    names = b"".join(f"{library.model.name}_{each.__name__}\0".encode() for each in FUNCTIONS)
     names += bytes(len(names) % 2)
     index_size = 4 + 4 * len(FUNCTIONS) + len(names)
     start = b"!<arch>\n" + header("/", index_size)

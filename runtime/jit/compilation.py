@@ -15,6 +15,7 @@ from ...passes.context import PassContext
 from ...passes.specialisation import Specialisation
 from ...protos.dtypes import Array, DType
 from ..graph.store import GraphStore
+from . import native
 from .cache import CacheEntry
 from .objects import Objects
 from .weights import CONSTANTS, gather_weights
@@ -89,15 +90,18 @@ def compile_entry(
         seen[name] = repr(shape := given.stored(name))
         return shape
 
-    objects, watched = Objects(), replace(given, stored=stored)
-    unit = Unit(lender(graph), pools=True, apart=objects)
-    program = compile_request(graph, request, watched, targets.host(), hooks, unit)
-    pooled = CONSTANTS.intern(unit.pooled)
-    weights = gather_weights(program.weights, program.interface.weight_bytes)
-    for hook in hooks:
-        hook.before("machine code")
-    facts = {"interface": program.interface.to_json(), "variables": seen}
-    return CacheEntry(facts, objects.finish(program.source), weights, pooled)
+    with native.busy_interpreter(), Objects() as objects:
+        unit, watched = (
+            Unit(lender(graph), pools=True, apart=objects),
+            replace(given, stored=stored),
+        )
+        program = compile_request(graph, request, watched, targets.host(), hooks, unit)
+        pooled = CONSTANTS.intern(unit.pooled)
+        weights = gather_weights(program.weights, program.interface.weight_bytes)
+        for hook in hooks:
+            hook.before("machine code")
+        facts = {"interface": program.interface.to_json(), "variables": seen}
+        return CacheEntry(facts, objects.finish(program.source, program.is_cold), weights, pooled)
 
 
 def fingerprint(graph: GraphStore, request: Request) -> Iterator[bytes]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from ...compiler.native import abi, python_entry
+from ...compiler.native import abi
 from ...compiler.native.interface import Clock, Interface, Timing
-from ...compiler.native.python_entry import OutputSpec, Plan
+from ...compiler.native.python import entry as python_entry
+from ...compiler.native.python.entry import OutputSpec, Plan
 from ...protos import errors
 from ...protos.dtypes import Array
 from . import native
@@ -39,25 +40,28 @@ class Executable:
             for pointer, start, size in interface.borrowed
             if lender is not None
         ]
+        self._cells = [store.cell(name, dtype) for name, dtype in interface.variables]
+        packed = store.lay_out(interface.opened, [each[1:] for each in interface.packed])
         derived = store.derived.acquire({key: size for _, key, size in interface.derived})
         self._outside = [
             *self._borrowed,
             *((pointer, buffer) for pointer, _, buffer in entry.pooled),
             *((pointer, derived[key]) for pointer, key, _ in interface.derived),
+            *zip((pointer for pointer, *_ in interface.packed), packed, strict=True),
         ]
         for pointer, buffer in self._outside:
             ctypes.c_void_p.from_buffer(weights.data, pointer).value = buffer.ctypes.data
         self.code_bytes = sum(map(len, entry.code))
         self.observer: Callable[..., None] | None = None
-        self._library = native.link(entry.code, [abi.ACCEPTS, abi.RUN], native.support().addresses)
-        self._cells = [store.cell(name, dtype) for name, dtype in interface.variables]
+        exports = abi.ACCEPTS_SYMBOL, abi.RUN_SYMBOL
+        self._library = native.link(entry.code, exports, native.support().addresses)
         for name, *seeds in interface.streams:
             store.start_stream(name, seeds)
         self._cell_table = (ctypes.c_void_p * len(self._cells))(*(x.address for x in self._cells))
         self._outputs = _describe_outputs(interface, is_target)
         self.plan = Plan(
-            accepts=self._library.addresses[abi.ACCEPTS],
-            run=self._library.addresses[abi.RUN],
+            accepts=self._library.addresses[abi.ACCEPTS_SYMBOL],
+            run=self._library.addresses[abi.RUN_SYMBOL],
             count=len(is_target),
             outputs=ctypes.addressof(self._outputs),
             arena=interface.arena,
@@ -99,12 +103,14 @@ class Executable:
         if status == python_entry.OUT_OF_MEMORY:
             raise errors.ResourceExhaustedError("out of memory for the results or the work space")
         fault = self._interface.faults[status - 1]
-        message = fault.message
-        for value in abi.Context.from_address(context).fault_values:
+        message, error = fault.message, errors.BY_NAME[fault.error]
+        ended: Any = abi.Context.from_address(context)
+        for value in ended.fault_values:
             message = message.replace("{}", str(value), 1)
-        if fault.node and f"node {fault.node!r}" not in message:
-            message = f"node {fault.node!r}: {message}"
-        raise errors.BY_NAME[fault.error](message, fault.node or None)
+        if ended.error:
+            message += ended.message.decode(errors="backslashreplace")
+            error = errors.BY_CODE[ended.error]
+        raise error(fault.prefix + message, fault.node or None)
 
 
 def _describe_outputs(interface: Interface, is_target: Sequence[bool]) -> ctypes.Array[OutputSpec]:
@@ -121,7 +127,7 @@ def _describe_outputs(interface: Interface, is_target: Sequence[bool]) -> ctypes
     return outputs
 
 
-def _free_contexts(plan: Plan) -> None:
+def _free_contexts(plan: Any) -> None:
     while context := plan.idle:
         plan.idle = abi.Context.from_address(context).next
         native.support().free_context(context)

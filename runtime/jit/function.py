@@ -15,7 +15,7 @@ from ...compiler.frontend.graphdef.node_table import TensorName
 from ...compiler.ir.dims import Reliance
 from ...compiler.native import abi
 from ...compiler.native.interface import Timing
-from ...compiler.native.python_entry import Dispatcher
+from ...compiler.native.python.entry import Dispatcher
 from ...compiler.targets import Precision
 from ...passes.specialisation import NeedsFeeds, Specialisation
 from ...protos.dtypes import Array

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from ...compiler.native.python_entry import Plan
+from ...compiler.native.python.entry import Plan
 from ...protos.dtypes import Array
 from .executable import Executable
 

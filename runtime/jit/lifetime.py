@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...compiler.native.python_entry import Settings
+from ...compiler.native.python.entry import Settings
 from ...protos.errors import FailedPreconditionError
 from ..forking import WeakRegistry
 from . import native

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import os
 import platform
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from ctypes import c_char_p, c_int, c_int64, c_void_p, py_object
+from contextlib import contextmanager, nullcontext, suppress
+from ctypes import c_char_p, c_int, c_void_p, py_object
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ...compiler import targets
 from ...compiler.codegen.llvm.writer import Module
 from ...compiler.codegen.objects import elf
-from ...compiler.native import abi, python_entry, python_signals
+from ...compiler.native import abi, cells, contexts, library, memory, panels, pool
+from ...compiler.native.language.types import VOID, as_ctype, signature_of
+from ...compiler.native.python import api
+from ...compiler.native.python import entry as python_entry
+from ...compiler.native.python import signals as python_signals
 from .. import forking, signals
 from . import cache
 from .weights import new_block
@@ -24,6 +30,7 @@ if TYPE_CHECKING:
     from ...compiler.codegen.objects.machine import LoadedCode
 
 _METH_FASTCALL = 0x80
+_SWITCH_SECONDS = 0.0002
 _SIGNAL_SECONDS = 0.02  # how often a wait for the compiler looks for signals
 
 
@@ -63,6 +70,23 @@ class CompilerLock:
 compiler_lock = CompilerLock()
 
 
+@contextmanager
+def busy_interpreter() -> Iterator[None]:
+    """Python's settings during a compilation.
+
+    A thread that drives LLVM needs the GIL back after each of many short calls. A full garbage
+    collection would go through the whole IR, and find nothing.
+    """
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
+    gc.set_threshold(*thresholds[:2], 1 << 30)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+        gc.set_threshold(*thresholds)
+
+
 class _MethodDef(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("code", c_void_p), ("flags", c_int), ("doc", c_char_p))
 
@@ -75,7 +99,7 @@ def _numpy_api() -> dict[str, int]:
     capsule = import_module("numpy._core._multiarray_umath")._ARRAY_API
     address = _python_api("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)(capsule, None)
     table = ctypes.cast(address, ctypes.POINTER(c_void_p))
-    return {name: table[place] for name, place in python_entry.NUMPY_API.items()}
+    return {name: table[place] for name, place in api.NUMPY_API.items()}
 
 
 def object_code(source: str) -> bytes:
@@ -98,14 +122,15 @@ def link(
 
 
 def _compile_support() -> cache.CacheEntry:
-    from ...compiler.native import library
+    from ...compiler.native.language.translator import Routines
 
-    module, target = Module(), targets.host()
-    library.emit(module, target)
-    python_signals.emit(module, target)
-    python_entry.emit(module, target)
-    exports = [*library.EXPORTS, *python_signals.EXPORTS, python_entry.INVOKE]
-    return cache.CacheEntry(exports, [object_code(module.text())], new_block(0))
+    routines, handlers = Routines(Module(), targets.host()), python_signals
+    own: tuple[Callable[..., Any], ...]
+    own = handlers.start, handlers.suspended, handlers.lend, handlers.lock, python_entry.invoke
+    for routine in (*library.SUPPORT, *own):
+        routines.export(routine)
+    exports = [abi.symbol(routine) for routine in (*library.SUPPORT, *own)]
+    return cache.CacheEntry(exports, [object_code(routines.module.text())], new_block(0))
 
 
 class Support:
@@ -116,25 +141,32 @@ class Support:
         code = link(entry.code, entry.facts, _numpy_api())
         code.keep_loaded()
         self.addresses = code.addresses
-        self.reserve = self._function("tfn_reserve", c_void_p, c_void_p, c_int64, c_int64)
-        self.release = self._function("tfn_release", None, c_void_p)
-        self.lock = ctypes.PYFUNCTYPE(c_int64, c_void_p)(self.addresses["tfn_lock_from_python"])
-        self.unlock = self._function("tfn_leave", None, c_void_p)
-        self.lend = self._function("tfn_lend", None)
-        self.before_fork = self._function("tfn_before_fork", None, c_void_p, c_int64)
-        self.after_fork = self._function("tfn_after_fork", None, c_void_p, c_int64)
-        self._suspended = self._function("tfn_suspended", c_void_p)
-        self._function("tfn_signals_start", None)()
-        self.free_context = self._function("tfn_context_free", None, c_void_p)
-        self._method = _MethodDef(b"run", self.addresses[python_entry.INVOKE], _METH_FASTCALL)
+        self.reserve, self.release = self._function(memory.reserve), self._function(memory.release)
+        self.lock = self._function(python_signals.lock, ctypes.PYFUNCTYPE)
+        self.unlock, self.lend = self._function(cells.leave), self._function(python_signals.lend)
+        self.before_fork = self._function(cells.before_fork)
+        self.after_fork = self._function(cells.after_fork)
+        self._suspended = self._function(python_signals.suspended)
+        self._function(python_signals.start)()
+        self.free_context = self._function(contexts.free_context)
+        self.pack = self._function(panels.pack)
+        invoke = self.addresses[abi.symbol(python_entry.invoke)]
+        self._method = _MethodDef(b"run", invoke, _METH_FASTCALL)
         self._new_function = _python_api(
             "PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p
         )
         _python_api("Py_IncRef", None, py_object)(self)  # functions point to `_method` until exit
-        os.register_at_fork(after_in_child=self._function("tfn_pool_reset", None))
+        os.register_at_fork(after_in_child=self._function(pool.reset))
 
-    def _function(self, name: str, *signature: Any) -> Callable[..., Any]:
-        return ctypes.CFUNCTYPE(*signature)(self.addresses[name])
+    def _function(
+        self, routine: Callable[..., Any], kind: Any = ctypes.CFUNCTYPE
+    ) -> Callable[..., Any]:
+        type = signature_of(routine, {})
+        result = None if type.result == VOID else as_ctype(type.result)
+        found: Callable[..., Any] = kind(result, *map(as_ctype, type.params))(
+            self.addresses[abi.symbol(routine)]
+        )
+        return found
 
     def suspended(self) -> Iterator[abi.Context]:
         """The runs of this thread that a signal handler has interrupted."""
@@ -150,7 +182,7 @@ class Support:
         timeout: int,
         otherwise: Callable[..., Any],
     ) -> Callable[..., Any]:
-        """A built-in function that runs the plans; `python_entry` describes their list."""
+        """A built-in function that runs the plans; `python.entry` describes their list."""
         bound = (ctypes.addressof(dispatcher), otherwise, timeout, plans, dispatcher)
         made: Callable[..., Any] = self._new_function(ctypes.addressof(self._method), bound, None)
         return made
@@ -164,6 +196,18 @@ def support() -> Support:
         with compiler_lock:
             _support.append(_support[0] if _support else Support())
     return _support[0]
+
+
+def prepare_support() -> None:
+    """Have another thread get it ready, for a caller that has files to read first."""
+
+    def load() -> None:
+        with suppress(Exception):  # the caller meets it again
+            support()
+
+    if not _support:
+        with suppress(RuntimeError):  # no more threads
+            threading.Thread(target=load, name="tfnative-support").start()
 
 
 def loaded_support() -> Support | None:

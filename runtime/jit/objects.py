@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
+from typing import Self
 
 from ...compiler import targets
 from ..cores import available_cores
@@ -23,12 +24,30 @@ _remembered: dict[str, bytes] = {}  # guarded by the compiler's lock
 
 
 class Objects:
-    """Those of one function."""
+    """Those of one function. Other threads start on the kernels while more are being written.
+
+    An executor would refuse work once the main thread has ended.
+    """
 
     def __init__(self) -> None:
         self._folder = cache.folder()
         self._code: dict[str, bytes] = {}
         self._sources: dict[str, str] = {}
+        self._cold = ""  # the key of code that need not be fast
+        self._pending: list[str] = []  # keys
+        self._threads: list[threading.Thread] = []
+
+    @cached_property
+    def _cores(self) -> int:
+        return available_cores()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._pending.clear()
+        for thread in self._threads:
+            thread.join()
 
     def reuse(self, key: str) -> bool:
         """Whether there is code for `key` already, which this function then includes."""
@@ -40,46 +59,41 @@ class Objects:
 
     def add(self, key: str, source: str) -> None:
         self._sources[key] = source
+        self._pending.append(key)
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        waiting = sum(len(self._sources[each]) for each in self._pending.copy())
+        most = min(waiting // SOURCE_PER_THREAD, MAX_THREADS)
+        if len(self._threads) < most and len(self._threads) < self._cores - 1:
+            with suppress(RuntimeError):  # no more threads
+                (thread := threading.Thread(target=self._work, name="tfnative-llvm")).start()
+                self._threads.append(thread)
 
-    def finish(self, source: str) -> list[bytes]:
+    def _compile(self, key: str) -> None:
+        from ...compiler.codegen.objects import machine
+
+        self._code[key] = machine.object_code(self._sources[key], targets.host(), key == self._cold)
+
+    def _work(self) -> None:
+        with suppress(Exception):  # IndexError once all are taken; `finish` meets any other again
+            while True:
+                self._compile(self._pending.pop())
+
+    def finish(self, source: str, is_cold: bool) -> list[bytes]:
         """All objects, given the LLVM IR that calls the kernels."""
-        key = hashlib.sha256(f"{targets.host()} {source}".encode()).hexdigest()
-        if not self.reuse(key):
-            self.add(key, source)
+        key = hashlib.sha256(f"{targets.host()} {is_cold} {source}".encode()).hexdigest()
+        self._cold = key if is_cold else ""
         with native.compiler_lock:
-            made = dict(zip(self._sources, _compile(list(self._sources.values())), strict=True))
-            self._code |= made
+            if not self.reuse(key):
+                self.add(key, source)
+            self._work()
+            self.__exit__()
+            for key in self._sources:
+                if not self._code[key]:
+                    self._compile(key)
             _remembered.update(self._code)
             for old in list(_remembered)[:-MAX_REMEMBERED]:
                 del _remembered[old]
         if self._folder and cache.is_same_release():
-            for key, code in made.items():
-                cache.write_object(self._folder, cache.key([key.encode()]), code)
+            for key in self._sources:
+                cache.write_object(self._folder, cache.key([key.encode()]), self._code[key])
         return list(self._code.values())
-
-
-def _compile(sources: Sequence[str]) -> list[bytes]:
-    """The longest first. An executor would refuse work once the main thread has ended."""
-    if not sources:
-        return []
-    from ...compiler.codegen.objects import machine
-
-    target, done = targets.host(), dict[str, bytes]()
-    pending = sorted(sources, key=len)
-
-    def work() -> None:
-        with suppress(Exception):  # IndexError once all are taken; the caller meets any other again
-            while True:
-                source = pending.pop()
-                done[source] = machine.object_code(source, target)
-
-    wanted = min(sum(map(len, sources)) // SOURCE_PER_THREAD, len(sources), MAX_THREADS)
-    threads = []
-    with suppress(RuntimeError):  # no more threads
-        for _ in range(min(wanted, available_cores()) - 1 if wanted > 1 else 0):
-            (thread := threading.Thread(target=work, name="tfnative-llvm")).start()
-            threads.append(thread)
-    work()
-    for thread in threads:
-        thread.join()
-    return [done.get(source) or machine.object_code(source, target) for source in sources]

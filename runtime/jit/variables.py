@@ -5,56 +5,18 @@ from __future__ import annotations
 import ctypes
 import os
 import time
-import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-
-import numpy as np
 
 from ...compiler.native import abi
 from ...compiler.native.cells import ANY_RANK, FORK_PATIENCE_NANOSECONDS
-from ...compiler.native.interface import stream_start
-from ...protos import tensors
+from ...compiler.native.interface import Packing, stream_start
 from ...protos.dtypes import Array, DType
-from ...protos.errors import InvalidArgumentError, ResourceExhaustedError
+from ...protos.errors import InvalidArgumentError
 from .. import forking, signals
 from . import native
-from .weights import Pool
-
-
-class Cell:
-    """One variable. Its memory is freed with this object."""
-
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
-        self.native = abi.CellRecord(rank=abi.UNSET)
-        self.address = ctypes.addressof(self.native)
-        weakref.finalize(self, _free, self.native).atexit = False
-
-    @property
-    def shape(self) -> tuple[int, ...] | None:
-        rank = self.native.rank
-        return None if rank == abi.UNSET else tuple(self.native.sizes[:rank])
-
-    def contents(self) -> Array | None:
-        """The cell's own memory, which is only safe to use under its lock; bfloat16 as bits."""
-        if (shape := self.shape) is None:
-            return None
-        size = int(np.prod(shape, dtype=np.int64)) * self.dtype.itemsize
-        memory = (ctypes.c_char * size).from_address(self.native.data)
-        dtype = np.uint16 if self.dtype is DType.bfloat16 else self.dtype.numpy
-        return np.frombuffer(memoryview(memory), dtype).reshape(shape)
-
-    def copy(self) -> Array | None:
-        """The value as `protos.tensors` gives tensors. The caller holds the lock."""
-        if (contents := self.contents()) is None:
-            return None
-        raw = contents.flatten().view(np.uint8)
-        return tensors.from_bytes(raw, self.dtype).reshape(contents.shape)
-
-
-def _free(cell: abi.CellRecord) -> None:
-    native.support().release(ctypes.addressof(cell))
+from .cells import Cell
+from .weights import Pool, Trimmer
 
 
 class VariableStore:
@@ -66,6 +28,7 @@ class VariableStore:
     def __init__(self) -> None:
         self._cells: dict[str, Cell] = {}
         self.derived = Pool()  # what functions have made of the variables, such as packed weights
+        self._layouts = Cell(DType.int8)  # its lock guards where the cells keep their values
         self._strings: dict[str, Array] = {}
         self._unseeded: set[str] = set()  # the random streams that start from the system's entropy
         _STORES.add(self)
@@ -95,7 +58,7 @@ class VariableStore:
 
     def cells(self) -> list[Cell]:
         """In the order in which they are locked."""
-        return [cell for _, cell in sorted(self._cells.copy().items())]
+        return [*_in_order(self._cells.copy()), self._layouts]
 
     def reseed(self) -> None:
         self.write({name: _unseeded_start() for name in self._unseeded})
@@ -104,51 +67,65 @@ class VariableStore:
         """Copies, all from one moment, of those of the variables that have a value."""
         wanted = {name: self._cells.get(name) for name in names}
         cells = {name: cell for name, cell in wanted.items() if cell and name not in self._strings}
-        with _locked(cells, write=False):
+        with _locked([*_in_order(cells), self._layouts], write=False):
             found = {name: cell.copy() for name, cell in cells.items()}
             found |= {name: self._strings[name] for name in wanted if name in self._strings}
         return {name: value for name, value in found.items() if value is not None}
 
-    def write(self, values: Mapping[str, Array], dtypes: Mapping[str, DType] | None = None) -> None:
-        """Set all the variables at once, or none. `dtypes` is needed for those that NumPy lacks."""
+    def write(
+        self,
+        values: Mapping[str, Array],
+        dtypes: Mapping[str, DType] | None = None,
+        given_up: Container[str] = (),
+    ) -> None:
+        """Set all the variables at once, or none. `dtypes` is needed for those that NumPy lacks.
+
+        The arrays that the caller has `given_up` need not be copied.
+        """
         dtypes = dtypes or {name: DType.of(value.dtype) for name, value in values.items()}
         strings = {name: value for name, value in values.items() if dtypes[name] is DType.string}
         cells = {name: self.cell(name, dtypes[name]) for name in values if name not in strings}
-        values = {name: _as_stored(values[name], cell.dtype) for name, cell in cells.items()}
-        with _locked(cells, write=True):
+        adopted = {x for x, cell in cells.items() if x in given_up and cell.can_adopt(values[x])}
+        with _locked([*_in_order(cells), self._layouts], write=True):
             for name, cell in cells.items():
                 if values[name].ndim > abi.MAX_RANK:
                     raise InvalidArgumentError(f"the variable {name!r} has too many axes")
-                if not native.support().reserve(cell.address, values[name].nbytes, True):
-                    raise ResourceExhaustedError(f"out of memory for the variable {name!r}")
+                if name not in adopted:
+                    cell.reserve(values[name].size, name)
             for name, cell in cells.items():
-                value = values[name]
-                cell.native.rank, cell.native.sizes[: value.ndim] = value.ndim, value.shape
-                cell.native.version += 1
-                target = cell.contents()
-                assert target is not None
-                target[...] = value
+                cell.set(values[name], name in adopted)
             self._strings |= strings
+
+    def lay_out(self, opened: Iterable[str], packed: Sequence[tuple[str, Packing]]) -> list[Array]:
+        """Get ready for code that uses the memory of some variables, and the panels of others.
+
+        Gives the buffers of those panels. No run waits for this, nor does this wait for any.
+        """
+        sizes = {repr(x): abi.SHARED_HEADER + 4 * x[1].depth * x[1].padded_columns for x in packed}
+        with _locked([self._layouts], write=True):
+            for name in opened:
+                self._cells[name].pin(name)
+            buffers, trimmer = self.derived.acquire(sizes), Trimmer()
+            for name, packing in packed:
+                self._cells[name].add_panels(packing, buffers[repr((name, packing))])
+                trimmer.freed(self._cells[name].nbytes)
+        return [buffers[repr(each)] for each in packed]
+
+
+def _in_order(cells: Mapping[str, Cell]) -> list[Cell]:
+    """Runs lock their cells in this same order, so none waits for another in a circle."""
+    return [cells[name] for name in sorted(cells)]
 
 
 def _unseeded_start() -> Array:
     return stream_start(int.from_bytes(os.urandom(8)), int.from_bytes(os.urandom(8)))
 
 
-def _as_stored(value: Array, dtype: DType) -> Array:
-    if dtype is not DType.bfloat16:
-        return value
-    return tensors.to_bytes(value, dtype).view(np.uint16).reshape(value.shape)
-
-
 @contextmanager
-def _locked(cells: Mapping[str, Cell], write: bool) -> Iterator[None]:
-    """Runs lock their cells in this same order, so none waits for another in a circle.
-
-    Signal handlers run only while none of the cells is held.
-    """
+def _locked(cells: Sequence[Cell], write: bool) -> Iterator[None]:
+    """Signal handlers run only while none of the cells is held."""
     support, count = native.support(), len(cells)
-    addresses = (ctypes.c_void_p * count)(*(cells[name].address for name in sorted(cells)))
+    addresses = (ctypes.c_void_p * count)(*(cell.address for cell in cells))
     table = (ctypes.c_int64 * (2 * count))(*[write, ANY_RANK] * count)
     context = abi.Context(
         cells=ctypes.addressof(addresses),

@@ -38,6 +38,19 @@ def return_free_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+class Trimmer:
+    """Returns memory now and then, while weights move from one place to another."""
+
+    def __init__(self) -> None:
+        self._freed = 0
+
+    def freed(self, size: int) -> None:
+        self._freed += size
+        if self._freed >= _TRIM_BYTES:
+            return_free_memory()
+            self._freed = 0
+
+
 class _Carver:
     """Cuts one block into pieces, so that small ones lie on huge pages too."""
 
@@ -95,12 +108,10 @@ def _hash(buffer: Array) -> str:
 
 
 def _draining(values: list[tuple[int, Array]]) -> Iterator[tuple[int, Array]]:
-    moved = _TRIM_BYTES if sum(value.nbytes for _, value in values) > _TRIM_BYTES else 0
+    trimmer, size = Trimmer(), sum(value.nbytes for _, value in values)
     while values:
-        if moved >= _TRIM_BYTES:
-            return_free_memory()
-            moved = 0
-        moved += values[-1][1].nbytes
+        trimmer.freed(size)  # at first, what making them has left behind
+        size = values[-1][1].nbytes
         yield values.pop()
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from ...compiler.frontend.graphdef.node_table import TensorName
-from ...compiler.native.python_entry import Settings
+from ...compiler.native.python.entry import Settings
 from ...compiler.targets import Precision
 from ...protos.errors import FailedPreconditionError
 from ...protos.files import parse_graph_def

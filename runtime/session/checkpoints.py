@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -20,6 +21,7 @@ from ...protos.saver import VARIABLE_OPS, Place, default_places
 from ...protos.schema import NodeDef
 from ..graph.store import GraphStore
 from ..graph.variables import Variable
+from ..jit import native
 from ..jit.variables import VariableStore
 from .savers import Formula, Leaf, SaverPlan, evaluate
 
@@ -66,7 +68,7 @@ class _Bindings:
     def values(self, store: VariableStore, formulas: list[Formula]) -> dict[Leaf, Array]:
         """The variables that the formulas read, as they are at one moment, by node."""
         names = {node: self.variables[node].name for each in formulas for node in each.variables}
-        found = store.read(names.values())
+        found = store.read(names.values()) if names else {}
         return {node: found[name] for node, name in names.items() if name in found}
 
 
@@ -130,6 +132,7 @@ def restore_saved_model(graph: GraphStore, store: VariableStore) -> None:
     if not (model and model.folder and model.meta_graph):
         return
     if model.meta_graph.saver_def.restore_op_name and (plan := _Bindings(graph)).restores:
+        native.prepare_support()
         reader = graph.checkpoint or CheckpointReader(model.folder / saved_model.CHECKPOINT_PREFIX)
         _restore(plan, plan.restores, store, reader)
 
@@ -158,7 +161,11 @@ def _restore(
             wanted, found = f"of shape {variable.shape}", f"of shape {list(value.shape)}"
             raise _mismatch(node, wanted, restores[node].places, reader, found)
         values[variable.name], dtypes[variable.name] = value, variable.dtype
-    store.write(values, dtypes)
+    uses = Counter(map(id, values.values()))
+    read = {id(value) for value in leaves.values()}
+    store.write(
+        values, dtypes, {x for x, y in values.items() if uses[id(y)] == 1 and id(y) in read}
+    )
 
 
 def _unset(action: str, node: str, remedy: str) -> FailedPreconditionError:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...compiler.frontend.graphdef.node_table import TensorName
 from ...compiler.native.interface import Timing
-from ...compiler.native.python_entry import Settings
+from ...compiler.native.python.entry import Settings
 from ...compiler.targets import Precision
 from ...protos.dtypes import DType
 from ...protos.errors import FailedPreconditionError, InvalidArgumentError

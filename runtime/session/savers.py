@@ -15,7 +15,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from ...compiler.frontend.graphdef.node import TensorName
-from ...compiler.native.python_entry import Settings
+from ...compiler.native.python.entry import Settings
 from ...compiler.ops import OPS
 from ...compiler.targets import Precision
 from ...protos.dtypes import Array, DType

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
-from ...compiler.native.python_entry import Settings
+from ...compiler.native.python.entry import Settings
 from ...compiler.targets import Precision
 from ...protos.disk import StrPath
 from ...protos.errors import InvalidArgumentError

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from ...analysis import costs
 from ...dialects import loop
 from ...ir import Operation, dims
 from ...ir.structure import structure
+from ...native import library, pool
 from ...targets import Target
 from ..llvm import indexing
 from ..llvm.writer import Function, Module, Reg
 from .loops import LoopWriter
+from .tiles import InnerLoop, only_store
 
 _TASK = ("ptr", "i64", "i64")
 
@@ -43,10 +45,19 @@ class KernelFunctions:
         context: Reg,
         target: Target,
         in_loop: bool,
+        is_cold: bool,
     ) -> None:
+        """A kernel that `is_cold` is written into the caller's module."""
         f, (free, local), shared = context.f, _symbols(kernel), _shared_loop(kernel)
         inlined = in_loop and costs.instructions(kernel) <= target.tuning.max_inlined_cost
-        self.names[kernel], entry = self._function(kernel, free, local, target, inlined)
+        renamed = {name: f"{name[0]}{number}" for number, name in enumerate(free + local)}
+        text = f"{structure(kernel.body, renamed)} {kernel.overlaps} {inlined} {target}"
+        inner_loops = self._inner_loops(kernel, target)
+        self.names[kernel], entry = self._function(
+            text,
+            lambda module: _define(kernel, free, module, target, inlined, inner_loops),
+            inlined or is_cold,
+        )
         args = [*buffers, *map(symbols, free)]
         if shared is None:
             f.call(entry, args)
@@ -57,23 +68,28 @@ class KernelFunctions:
         f.module.declare(entry, "void", _TASK)
         sizes = dims.ceil_div(shared.extent, shared.lanes or 1), shared.grain, shared.cost
         numbers = (indexing.integer(f, x, symbols) for x in sizes)
-        f.call("tfn_parallel", [context, f.symbol(entry), packed, *numbers])
+        library.call(f, pool.parallel, context, f.symbol(entry), packed, *numbers)
+
+    def _inner_loops(self, kernel: loop.Kernel, target: Target) -> dict[InnerLoop, str]:
+        def function(inner: InnerLoop) -> str:
+            return self._function(f"{inner} {target}", lambda x: (inner.define(x),) * 2, False)[0]
+
+        tiles = filter(only_store, kernel.find(loop.Tile) if kernel.tiled else ())
+        return {inner: function(inner) for inner in (InnerLoop.of(op, target) for op in tiles)}
 
     def _function(
-        self, kernel: loop.Kernel, free: list[str], local: list[str], target: Target, inlined: bool
+        self, text: str, define: Callable[[Module], tuple[str, str]], stays: bool
     ) -> tuple[str, str]:
-        """The kernel's function, and the one to call: that, or its task."""
-        renamed = {name: f"{name[0]}{number}" for number, name in enumerate(free + local)}
-        text = f"{structure(kernel.body, renamed)} {kernel.overlaps} {inlined} {target}"
-        key = "kernel_" + hashlib.sha256(text.encode()).hexdigest()[:40]
+        """The function that `text` describes, and the one to call: that, or its task."""
+        key = "kernel_" + hashlib.sha256(f"{text} {stays}".encode()).hexdigest()[:40]
         if key not in self._written:
-            if self._apart is None or inlined:
-                self._written[key] = _define(kernel, free, self._module, target, inlined)
+            if self._apart is None or stays:
+                self._written[key] = define(self._module)
             else:
                 self._written[key] = key, key
                 if not self._apart.reuse(key):
                     module = Module()
-                    module.export(_define(kernel, free, module, target, inlined)[1], key)
+                    module.export(define(module)[1], key)
                     self._apart.add(key, module.text())
         return self._written[key]
 
@@ -85,14 +101,19 @@ def _shared_loop(kernel: loop.Kernel) -> loop.For | None:
 
 def _symbols(kernel: loop.Kernel) -> tuple[list[str], list[str]]:
     """Those from outside and its own, in order of appearance, so that their names do not count."""
-    ops = list(kernel.body.walk())
+    ops = [op for op in kernel.body.walk() if not isinstance(op, loop.Arithmetic | loop.Constant)]
     local = [name for op in ops for name in op.defines]
     used = {name: None for op in ops for name in sorted(op.symbols())}
     return [name for name in used if not dims.is_index(name) and name not in local], local
 
 
 def _define(
-    kernel: loop.Kernel, names: list[str], module: Module, target: Target, inlined: bool
+    kernel: loop.Kernel,
+    names: list[str],
+    module: Module,
+    target: Target,
+    inlined: bool,
+    inner_loops: dict[InnerLoop, str],
 ) -> tuple[str, str]:
     """It takes the buffers, the symbols, and if threads share it, a range of iterations."""
     shared = _shared_loop(kernel) is not None
@@ -101,6 +122,7 @@ def _define(
     f = Function(module, params, attributes="alwaysinline" if inlined else "noinline")
     values = dict(zip(kernel.body.args, f.args, strict=False))
     writer = LoopWriter(f, target, values, dict(zip(names, f.args[len(buffers) :], strict=False)))
+    writer.inner_loops = inner_loops
     if shared:
         writer.share = f.args[-2], f.args[-1]
     writer.kernel(kernel)

@@ -18,10 +18,11 @@ from ...analysis import costs, nests
 from ...dialects import elementwise, loop
 from ...ir import Block, Dim, Operation, Value, dims
 from ...ir.dims import Atom
+from ...native import library, sort
 from ...targets import Target, Tuning
 from ..llvm import arithmetic, indexing
 from ..llvm.writer import Function, Reg, StackVariable, alignment
-from .tiles import TileWriter
+from .tiles import InnerLoop, TileWriter
 
 _ZEROS = bytes(1024)  # what a load reads whose guard is false; the widest vector fits
 
@@ -42,6 +43,7 @@ class LoopWriter:
         self, f: Function, target: Target, values: dict[Value, Reg], symbols: dict[str, Reg]
     ) -> None:
         self.f, self.target, self.values, self.symbols = f, target, values, symbols
+        self.inner_loops: dict[InnerLoop, str] = {}  # the functions that its tiles call
         self._lanes: _Lanes | None = None
         self._divisions: dict[Operation, list[Atom]] = {}
         self._known: dict[Atom, Reg] = {}
@@ -130,7 +132,7 @@ class LoopWriter:
     def _argsort(self, op: loop.Argsort, *buffers: Reg) -> None:
         offset = self.scalar(op.offset)
         rows = [buffer.at("i64", offset) for buffer in buffers]
-        self.f.call("tfn_argsort", [*rows, self.scalar(op.length)])
+        library.call(self.f, sort.argsort, *rows, self.scalar(op.length))
 
     @_write.register
     def _transpose(self, op: loop.Transpose, buffer: Reg, tile: Reg) -> None:

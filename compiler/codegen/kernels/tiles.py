@@ -2,37 +2,134 @@
 
 The tile stays in registers while K goes by. Each step loads one row of the right operand as
 vectors, and broadcasts one element for each row of the left operand, which is read where it lies.
+A tile that only stores its sums is a function, which kernels of all sizes share.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ....protos.dtypes import DType
 from ...dialects import loop
 from ...ir import dims
+from ...targets import Target
 from ..llvm import arithmetic
-from ..llvm.writer import Reg, StackVariable
+from ..llvm.writer import Function, Module, Reg, StackVariable
 
 if TYPE_CHECKING:
     from .loops import LoopWriter
+
+
+@dataclass(frozen=True)
+class InnerLoop:
+    """All that the loops along K depend on, besides their operands."""
+
+    dtype: DType
+    height: int
+    vectors: int
+    lanes: int
+    levels: int
+    steps: tuple[int | None, int | None]  # of the last level, where they are known
+    unrolled: int
+    ahead_step: int
+
+    @staticmethod
+    def of(op: loop.Tile, target: Target) -> InnerLoop:
+        vectors = op.width // op.lanes
+        wanted = target.tuning.step_products / (op.height * vectors)
+        unrolled = next((n for n in (4, 2) if n < 2 * wanted and op.depths[-1] % n == 0), 1)
+        a, b = (x if isinstance(x, int) else None for x in (op.a_steps[-1], op.b_steps[-1]))
+        sizes = op.height, vectors, op.lanes, len(op.depths)
+        return InnerLoop(op.operands[0].dtype, *sizes, (a, b), unrolled, op.ahead_step)
+
+    def define(self, module: Module) -> str:
+        """The function takes where to store the sums, and then the operands of `write`."""
+        params = ["ptr noalias"] + ["ptr"] * (self.height + 2) + ["i64"] * 3 * self.levels
+        f = Function(module, params, attributes="noinline")
+        for number, total in enumerate(x for row in self.write(f, f.args[1:]) for x in row):
+            value = total.get()
+            f.args[0].at(value.element, number * self.lanes).store(value)
+        return module.share("tile", f)
+
+    def write(self, f: Function, operands: Sequence[Reg]) -> list[list[StackVariable]]:
+        """They are the right operand, what to prefetch, the rows, and three numbers a level."""
+        (b, prefetched, *rows), numbers = operands[: self.height + 2], operands[self.height + 2 :]
+        levels = [list(numbers[at : at + 3]) for at in range(0, len(numbers), 3)]
+        known = zip(self.steps, levels[-1][1:], strict=True)
+        levels[-1][1:] = a_step, b_step = [x if n is None else f.i64(n) for n, x in known]
+        element, a_offset, ahead = (
+            arithmetic.storage(self.dtype),
+            f.i64(0),
+            StackVariable(prefetched),
+        )
+        zero = f.const(element, 0, self.lanes)
+        sums = [[StackVariable(zero) for _ in range(self.vectors)] for _ in rows]
+        with ExitStack() as loops:
+            for level in levels:
+                count, a_by, b_by = level
+                by = self.unrolled if level is levels[-1] else 1
+                k = loops.enter_context(f.count(0, count, by))
+                a_offset = a_offset.binary("add nsw", k.binary("mul nsw", a_by))
+                b = b.at(element, k.binary("mul nsw", b_by))
+            self._prefetch(ahead)
+            for iteration in range(self.unrolled):
+                if iteration:
+                    a_offset, b = a_offset.binary("add nsw", a_step), b.at(element, b_step)
+                self._step(sums, [row.at(element, a_offset) for row in rows], b)
+        return sums
+
+    def _prefetch(self, ahead: StackVariable) -> None:
+        if size := self.ahead_step * self.unrolled:
+            address = ahead.get()
+            for offset in range(0, size, loop.CACHE_LINE):
+                (address + offset).prefetch(level=2)
+            ahead.set(address + size)
+
+    def _step(self, tile: list[list[StackVariable]], rows: list[Reg], b: Reg) -> None:
+        element, lanes = arithmetic.storage(self.dtype), self.lanes
+        vectors = [b.at(element, v * lanes).load(element, lanes) for v in range(self.vectors)]
+        for sums, row in zip(tile, rows, strict=True):
+            x = row.load(element).splat(lanes)
+            for total, y in zip(sums, vectors, strict=True):
+                total.set(x.fma(y, total.get()) if x.is_float else x * y + total.get())
+
+
+def only_store(op: loop.Tile) -> loop.Store | None:
+    """The tile's epilogue, if that stores all its sums in a scratch buffer, row after row."""
+    store = op.body.first
+    if not isinstance(store, loop.Store) or store.next or not store.buffer.made_by(loop.Scratch):
+        return None
+    is_plain = store.index == dims.symbol(op.row) * op.width + dims.symbol(op.column)
+    return (
+        store
+        if is_plain and op.height * op.width <= dims.estimate(store.buffer.type.size)
+        else None
+    )
 
 
 class TileWriter:
     def __init__(self, writer: LoopWriter, op: loop.Tile) -> None:
         self._w, self._f, self._op = writer, writer.f, op
         self._element = arithmetic.storage(op.operands[0].dtype)
-        self._vectors = op.width // op.lanes
 
     def write(self, a: Reg, b: Reg) -> None:
-        f, op = self._f, self._op
-        rows = self._w.scalar(op.rows)
-        self._claim_registers()
-        zero = f.const(self._element, 0, op.lanes)
-        sums = [[StackVariable(zero) for _ in range(self._vectors)] for _ in range(op.height)]
-        self._accumulate(sums, self._row_starts(a, rows), b)
-        self._finish(sums, rows)
+        w, f, op = self._w, self._f, self._op
+        rows, inner = w.scalar(op.rows), InnerLoop.of(op, w.target)
+        levels = zip(op.depths, op.a_steps, op.b_steps, strict=True)
+        operands = [
+            *(b.at(self._element, w.scalar(start)) for start in (op.b_start, op.ahead)),
+            *self._row_starts(a, rows),
+            *(w.scalar(number) for level in levels for number in level),
+        ]
+        if store := only_store(op):
+            f.call(w.inner_loops[inner], [w.values[store.buffer], *operands])
+        else:
+            self._claim_registers()
+            self._finish(inner.write(f, operands), rows)
 
     def _claim_registers(self) -> None:
         """Or LLVM may keep the epilogue's constants in registers, and the tile on the stack."""
@@ -52,46 +149,6 @@ class TileWriter:
             starts.append(a.at(self._element, w.scalar(op.a_start)))
         is_regular = op.rows == op.height and isinstance(dims.coefficient(op.a_start, op.row), int)
         return starts if is_regular else [each.opaque() for each in starts]
-
-    def _accumulate(self, sums: list[list[StackVariable]], rows: list[Reg], b: Reg) -> None:
-        w, f, op = self._w, self._f, self._op
-        a_step, b_step = op.a_steps[-1], op.b_steps[-1]
-        unrolled, a_offset = self._unrolling(), f.i64(0)
-        ahead = StackVariable(b.at(self._element, w.scalar(op.ahead)))
-        b = b.at(self._element, w.scalar(op.b_start))
-        levels = [[*map(w.scalar, x)] for x in zip(op.depths, op.a_steps, op.b_steps, strict=True)]
-        with ExitStack() as loops:
-            for level in levels:
-                count, a_by, b_by = level
-                k = loops.enter_context(f.count(0, count, unrolled if level is levels[-1] else 1))
-                a_offset = a_offset.binary("add nsw", k.binary("mul nsw", a_by))
-                b = b.at(self._element, k.binary("mul nsw", b_by))
-            if op.ahead_step:
-                self._prefetch(ahead, op.ahead_step * unrolled)
-            for iteration in range(unrolled):
-                here = a_offset.binary("add nsw", w.scalar(a_step * iteration))
-                panel_row = b.at(self._element, w.scalar(b_step * iteration))
-                self._step(sums, [row.at(self._element, here) for row in rows], panel_row)
-
-    def _unrolling(self) -> int:
-        wanted = self._w.target.tuning.step_products / (self._op.height * self._vectors)
-        return next(
-            n for n in (4, 2, 1) if n == 1 or (n < 2 * wanted and self._op.depths[-1] % n == 0)
-        )
-
-    def _prefetch(self, ahead: StackVariable, size: int) -> None:
-        address = ahead.get()
-        for offset in range(0, size, loop.CACHE_LINE):
-            (address + offset).prefetch(level=2)
-        ahead.set(address + size)
-
-    def _step(self, tile: list[list[StackVariable]], rows: list[Reg], b: Reg) -> None:
-        element, lanes = self._element, self._op.lanes
-        vectors = [b.at(element, v * lanes).load(element, lanes) for v in range(self._vectors)]
-        for sums, row in zip(tile, rows, strict=True):
-            x = row.load(element).splat(lanes)
-            for total, y in zip(sums, vectors, strict=True):
-                total.set(x.fma(y, total.get()) if x.is_float else x * y + total.get())
 
     def _finish(self, tile: list[list[StackVariable]], rows: Reg) -> None:
         w, f, op, done = self._w, self._f, self._op, self._f.label()

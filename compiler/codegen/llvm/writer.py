@@ -28,7 +28,7 @@ def bits_of(element: str) -> int:
 
 def alignment(element: str) -> int:
     """A complex128 is aligned only as its parts are."""
-    return min(bits_of(element) // 8, 8)
+    return 8 if element[0] == "{" else min(bits_of(element) // 8, 8)
 
 
 class Reg:
@@ -283,7 +283,8 @@ class Record:
         return self.pointer + int(getattr(self._layout, field).offset)
 
     def _element(self, field: str) -> str:
-        kind = next(entry[1] for entry in self._layout._fields_ if entry[0] == field)
+        fields = (x for base in self._layout.__mro__ for x in vars(base).get("_fields_", ()))
+        kind = next(entry[1] for entry in fields if entry[0] == field)
         return "i64" if kind is ctypes.c_int64 else "ptr"
 
     def __getitem__(self, field: str) -> Reg:
@@ -303,8 +304,7 @@ class Function:
     ) -> None:
         self.module, self.returns = module, returns
         self.args = [Reg(self, param.split()[0], f"%a{i}") for i, param in enumerate(params)]
-        listed = ", ".join(f"{param} %a{i}" for i, param in enumerate(params))
-        self._header = f"({listed}) nounwind {attributes} {module.attributes}".rstrip() + " {"
+        self._params, self._attributes = list(params), f"{attributes} {module.attributes}".strip()
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._count = self._scratch_bytes = 0
@@ -314,7 +314,14 @@ class Function:
         end = "  ret void" if self.returns == "void" else "  unreachable"
         size = self._scratch_bytes
         scratch = [f"  %scratch = alloca [{size} x i8], align 64"] if size else []
-        return "\n".join([self._header, *scratch, *self._allocas, *self._lines, end, "}\n"])
+        listed = ", ".join(f"{param} %a{i}" for i, param in enumerate(self._params))
+        header = f"({listed}) nounwind {self._attributes}".rstrip() + " {"
+        return "\n".join([header, *scratch, *self._allocas, *self._lines, end, "}\n"])
+
+    def add_parameter(self, element: str) -> Reg:
+        self._params.append(element)
+        self.args.append(Reg(self, element, f"%a{len(self.args)}"))
+        return self.args[-1]
 
     def _name(self, prefix: str) -> str:
         self._count += 1
@@ -370,19 +377,32 @@ class Function:
         return Reg(self, "ptr", "%scratch")
 
     def call(
-        self, callee: str | Reg, args: Sequence[Reg | int], returns: str = "void", lanes: int = 0
+        self,
+        callee: str | Reg,
+        args: Sequence[Reg | int],
+        returns: str = "void",
+        lanes: int = 0,
+        fixed: int | None = None,
     ) -> Reg:
-        """Call a function by name, declaring it if need be, or by pointer. Ints are i64."""
+        """Call a function by name, declaring it if need be, or by pointer. Ints are i64.
+
+        A variadic function has `fixed` parameters.
+        """
         regs = [self.i64(arg) for arg in args]
         type = vector_type(returns, lanes)
+        params = [reg.type for reg in regs[:fixed]] + ["..."] * (fixed is not None)
         if isinstance(callee, str):
-            self.module.declare(callee, type, [reg.type for reg in regs])
+            self.module.declare(callee, type, params)
             callee = self.symbol(callee)
+        type += "" if fixed is None else f" ({', '.join(params)})"
         text = f"call {type} {callee.text}({', '.join(map(str, regs))})"
         if returns != "void":
             return self.value(returns, text, lanes)
         self.emit(text)
         return self.null
+
+    def unlikely(self, condition: Reg) -> Reg:
+        return self.call("llvm.expect.i1", [condition, self.const("i1", 0)], "i1")
 
     def copy(self, target: Reg, source: Reg, size: Reg | int) -> None:
         """Copy bytes between ranges that may overlap."""
@@ -462,6 +482,13 @@ class Module:
 
     def declare(self, name: str, returns: str, params: Sequence[str]) -> None:
         self._declarations.setdefault(name, f"declare {returns} @{name}({', '.join(params)})")
+
+    def lacks(self, name: str) -> bool:
+        """Whether the function is called, but not defined."""
+        return name in self._declarations and name not in self
+
+    def declare_data(self, name: str) -> None:
+        self._declarations.setdefault(name, f"@{name} = external global i8")
 
     @contextmanager
     def define(

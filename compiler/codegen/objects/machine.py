@@ -16,27 +16,31 @@ from ....protos.errors import InternalError
 from ...targets import Target
 
 _LIBRARY_NUMBERS = itertools.count()
-_IDLE_MACHINES: dict[Target, list[Any]] = defaultdict(list)
+_IDLE_MACHINES: dict[tuple[Target, int], list[Any]] = defaultdict(list)
 
 
 @cache
-def _initialise() -> None:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+def _initialise(is_foreign: bool) -> None:
+    if is_foreign:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
 
 
 @contextmanager
-def _machine(target: Target) -> Iterator[Any]:
+def _machine(target: Target, level: int = 2) -> Iterator[Any]:
     """One that no other thread is using."""
     try:
-        machine = _IDLE_MACHINES[target].pop()
+        machine = _IDLE_MACHINES[target, level].pop()
     except IndexError:
-        _initialise()
+        _initialise(target.triple != binding.get_process_triple())
         machine = binding.Target.from_triple(target.triple).create_target_machine(
-            target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+            target.cpu, target.features, opt=level, reloc="pic", codemodel="small"
         )
     yield machine
-    _IDLE_MACHINES[target].append(machine)
+    _IDLE_MACHINES[target, level].append(machine)
 
 
 @contextmanager
@@ -69,15 +73,15 @@ def _optimised(source: str, machine: Any) -> Iterator[Any]:
             yield module
 
 
-def object_code(source: str, target: Target) -> bytes:
-    """Threads may call this side by side.
+def object_code(source: str, target: Target, is_cold: bool = False) -> bytes:
+    """Threads may call this side by side. Code that `is_cold` is not optimised.
 
     llvmlite takes one lock around every call. LLVM itself only needs each thread to have its own
     context and target machine, so the one long call is made without that lock.
     """
     library = binding.ffi.lib
     with (
-        _machine(target) as machine,
+        _machine(target, 0 if is_cold else 2) as machine,
         _optimised(source, machine) as module,
         binding.ffi.OutputString() as error,
     ):
@@ -98,8 +102,7 @@ def assembly(source: str, target: Target) -> str:
 
 @cache
 def _linker() -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
+    _initialise(False)
     linker = binding.create_lljit_compiler(use_jit_link=True)
     linker._dispose = lambda: None  # pool threads may still run its code as the process exits
     return linker

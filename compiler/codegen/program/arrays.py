@@ -6,6 +6,7 @@ import ctypes
 
 from ...dialects import array
 from ...ir import Operation
+from ...native import arrays, library
 from ...native.arrays import Array, ArrayEntry
 from ..llvm.writer import Record, Reg, StackVariable
 from .frame import StackFrame, write_op
@@ -37,9 +38,9 @@ def _make(op: array.Creation, frame: StackFrame) -> Reg:
     previous = f.alloca("ptr", start=f.null) if op.reuse else _handle(frame, f.null)
     args = [frame.context.pointer, previous.load("ptr")]
     if isinstance(op, array.Copy):
-        made = f.call("tfn_array_copy", [*args, _array(frame, op).pointer], "ptr")
+        made = library.call(f, arrays.duplicate, *args, _array(frame, op).pointer)
     else:
-        made = f.call("tfn_array_new", args, "ptr")
+        made = library.call(f, arrays.new, *args)
     previous.store(frame.allocated(made, op))
     return previous
 
@@ -52,7 +53,7 @@ def _size(op: array.Size, frame: StackFrame) -> None:
 @write_op.register
 def _resize(op: array.Resize, frame: StackFrame) -> None:
     args = [_array(frame, op).pointer, frame.integer(op.size)]
-    frame.allocated(frame.f.call("tfn_array_resize", args, "ptr"), op)
+    frame.allocated(library.call(frame.f, arrays.resize, *args), op)
 
 
 @write_op.register
@@ -104,4 +105,4 @@ def _read(op: array.Open, frame: StackFrame) -> Reg:
 @write_op.register
 def _write(op: array.Fill, frame: StackFrame) -> Reg:
     args = [_array(frame, op).pointer, _entry(frame, op).pointer, frame.nbytes(op.result.type)]
-    return frame.allocated(frame.f.call("tfn_array_place", args, "ptr"), op, op.result.shape)
+    return frame.allocated(library.call(frame.f, arrays.place, *args), op, op.result.shape)

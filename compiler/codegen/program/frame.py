@@ -8,7 +8,7 @@ from functools import singledispatch
 
 from ....protos.errors import InternalError, ResourceExhaustedError
 from ...ir import Dim, Operation, Type, Value, dims
-from ...native import abi
+from ...native import abi, library, memory
 from ...native.interface import Fault
 from ..llvm import indexing
 from ..llvm.writer import Function, Record, Reg, StackVariable
@@ -61,7 +61,7 @@ class StackFrame:
         self, failed: Reg, op: Operation, error: str, message: str, values: Sequence[Dim] = ()
     ) -> None:
         number = self._faults.setdefault(Fault(error, message, op.loc), len(self._faults))
-        with self.f.when(self.f.call("llvm.expect.i1", [failed, self.f.const("i1", 0)], "i1")):
+        with self.f.when(self.f.unlikely(failed)):
             for at, value in enumerate(values[: abi.MAX_FAULT_VALUES]):
                 self.context.address("fault_values").at("i64", at).store(self.integer(value))
             self.f.ret(number + 1)
@@ -80,7 +80,7 @@ class StackFrame:
 
     def reserve(self, slot: Reg, op: Operation) -> Reg:
         """Room in a slot for the result of `op`; what the slot held is lost if it must grow."""
-        found = self.f.call("tfn_reserve", [slot, self.nbytes(op.result.type), 0], "ptr")
+        found = library.call(self.f, memory.reserve, slot, self.nbytes(op.result.type), 0)
         return self.allocated(found, op, op.result.shape)
 
 

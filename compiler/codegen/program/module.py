@@ -20,9 +20,9 @@ from ....protos.errors import (
 from ...analysis import costs
 from ...dialects import control, loop, mem, state
 from ...ir import Block, Expr, Func, Operation, Return, dims
-from ...native import abi, floats
+from ...native import abi, cells, contexts, library
 from ...native.interface import Clock, Fault, Interface, ResultInfo, TimedStep
-from ...targets import Target
+from ...targets import Target, Tuning
 from ..llvm import arithmetic
 from ..llvm.writer import Function, Record, Reg, StackVariable
 from . import arrays, timing, variables  # noqa: F401  (arrays registers its ops' code)
@@ -42,6 +42,7 @@ class Program:
     source: str
     interface: Interface
     weights: list[tuple[int, Array]]
+    is_cold: bool  # whether next to none of a run's time goes to the code in `source`
 
 
 def generate(func: Func, target: Target, timed: bool = False, unit: Unit | None = None) -> Program:
@@ -54,13 +55,13 @@ def generate(func: Func, target: Target, timed: bool = False, unit: Unit | None 
         Fault(CancelledError.__name__, "the run was interrupted"): 1,
         Fault(AbortedError.__name__, _ABORTED): 2,
     }
-    with module.define(abi.ACCEPTS + unit.suffix, ["ptr"] * 3, "i64", unit.linkage) as f:
+    with module.define(abi.ACCEPTS_SYMBOL + unit.suffix, ["ptr"] * 3, "i64", unit.linkage) as f:
         _write_accepts(StackFrame(f, f.null, faults), func)
     with module.define(body, ["ptr"] * 5, "i64", "internal", "noinline") as f:
         writer = _BodyWriter(StackFrame(f, f.args[0], faults), func, target, unit)
         writer.write(timed)
-    with module.define(abi.RUN + unit.suffix, ["ptr"] * 5, "i64", unit.linkage) as f:
-        _write_run(f, func, target, body)
+    with module.define(abi.RUN_SYMBOL + unit.suffix, ["ptr"] * 5, "i64", unit.linkage) as f:
+        _write_run(f, func, body)
     interface = Interface(
         tuple(
             ResultInfo(x.dtype, len(x.shape), bool(x.made_by(mem.Result)))
@@ -75,9 +76,22 @@ def generate(func: Func, target: Target, timed: bool = False, unit: Unit | None 
         tuple(writer.steps),
         tuple(unit.borrowed),
         tuple(unit.derived),
+        tuple(unit.packed),
+        tuple(sorted({op.variable for op in func.find(state.Open, state.Change)})),
         len(func.guards),
     )
-    return Program(module.text(), interface, unit.weights)
+    return Program(module.text(), interface, unit.weights, writer.is_cold)
+
+
+def _is_cold(func: Func, tuning: Tuning) -> bool:
+    """Whether the function is long, has no loop, and spends its time in the kernels it calls."""
+    ops = [
+        op for op in mem.spans(func) if not isinstance(op.parent and op.parent.parent, state.Cached)
+    ]
+    if len(ops) < tuning.min_cold_ops or any(isinstance(op, control.While) for op in ops):
+        return False
+    kernels = (op for op in func.body if isinstance(op, loop.Kernel) and op.tiled)
+    return sum(map(costs.instructions, kernels)) >= tuning.min_cost_per_cold_op * len(ops)
 
 
 def _read_sizes(
@@ -119,32 +133,30 @@ def _write_accepts(frame: StackFrame, func: Func) -> None:
     f.ret(0)
 
 
-def _write_run(f: Function, func: Func, target: Target, body: str) -> None:
+def _write_run(f: Function, func: Func, body: str) -> None:
     """Everything that must be undone, however the body ends."""
     context, used = Record(abi.Context, f.args[0]), func.variables
     if used:
         table = f.symbol(f.module.data(variables.expectations(used)))
         context["table"], context["count"] = table, len(used)
-        refusal = f.call("tfn_enter", [context.pointer], "i64")
+        refusal = library.call(f, cells.enter, context.pointer)
         with f.when(refusal.ne(0)):
             f.ret(refusal)
-    context["array_link"] = context.address("arrays")
-    mode = floats.flush_denormals(f, target)
+    mode = library.call(f, contexts.begin_run, context.pointer)
     status = f.call(body, f.args, "i64")
-    floats.set_mode(mode, target)
+    library.call(f, contexts.end_run, context.pointer, mode)
     if used:
-        variables.stop_making(f, context)
-        f.call("tfn_leave", [context.pointer])
+        library.call(f, cells.leave, context.pointer)
     f.ret(status)
 
 
 class _BodyWriter:
     def __init__(self, frame: StackFrame, func: Func, target: Target, unit: Unit) -> None:
         self.frame, self._f, self._func, self._target = frame, frame.f, func, target
-        self._unit = unit
+        self._unit, self.is_cold = unit, _is_cold(func, target.tuning)
         self.steps: list[TimedStep] = []
         self._clocks: Reg | None = None
-        self._shared: dict[str, Record] = {}
+        self._shared: dict[str, Reg] = {}
         self._exits: list[Callable[[Reg], None]] = []  # one for each open loop
         self._until_poll = StackVariable(frame.f.i64(POLL_COST))
         self._arena, self._weights = frame.context["arena"], frame.context["weights"]
@@ -155,10 +167,12 @@ class _BodyWriter:
         for op in self._func.walk():
             if isinstance(op, mem.Constant):
                 self.frame.buffers[op.result] = self._place_constant(op)
+            elif isinstance(op, state.Packed):
+                pointer = self._weights + self._unit.pack(op.variable, variables.packing(op))
+                self.frame.buffers[op.result] = pointer.load("ptr")
             elif isinstance(op, mem.Shared):
                 size = abi.SHARED_HEADER + dims.estimate(op.result.type.nbytes)
-                record = (self._weights + self._unit.derive(op.key, size)).load("ptr")
-                self._shared[op.key] = Record(abi.SharedRecord, record)
+                self._shared[op.key] = (self._weights + self._unit.derive(op.key, size)).load("ptr")
         self._clocks = self._weights + self._unit.weight_bytes if timed else None
         _, args, sizes, _, _ = self._f.args
         _read_sizes(self.frame, self._func, sizes, lambda failed: None)
@@ -169,11 +183,7 @@ class _BodyWriter:
     def _block(self, block: Block) -> None:
         for op in block:
             clocks = self._clocks if op.written else None
-            with (
-                nullcontext()
-                if clocks is None
-                else timing.timed(op, clocks, self.steps, self._target)
-            ):
+            with nullcontext() if clocks is None else timing.timed(op, clocks, self.steps):
                 result = self._write(op, *(self.frame.buffers[x] for x in op.operands))
             if op.results:
                 assert result is not None
@@ -211,7 +221,11 @@ class _BodyWriter:
 
     @_write.register
     def _shared_buffer(self, op: mem.Shared) -> Reg:
-        return self._shared[op.key].pointer + abi.SHARED_HEADER
+        return self._shared[op.key] + abi.SHARED_HEADER
+
+    @_write.register
+    def _packed(self, op: state.Packed) -> Reg:
+        return variables.packed(op, self.frame, self.frame.buffers[op.result])
 
     def _place_constant(self, op: mem.Constant) -> Reg:
         value = op.value
@@ -239,7 +253,9 @@ class _BodyWriter:
     def _kernel(self, op: loop.Kernel, *buffers: Reg) -> None:
         frame, in_loop = self.frame, bool(self._exits)
         context = frame.context.pointer
-        self._unit.kernels.call(op, buffers, frame.symbol, context, self._target, in_loop)
+        is_cold = self.is_cold and isinstance(op.block.parent, state.Cached)
+        is_cold = is_cold and costs.instructions(op) <= self._target.tuning.max_cold_cost
+        self._unit.kernels.call(op, buffers, frame.symbol, context, self._target, in_loop, is_cold)
 
     @_write.register
     def _return(self, op: Return, *buffers: Reg) -> None:
@@ -300,7 +316,7 @@ class _BodyWriter:
         if not dims.is_static(sizes):  # an iteration may take far longer than it seems to
             cost = max(cost, POLL_COST // 16)
         self._until_poll.set(left := self._until_poll.get() - cost)
-        with f.when(f.call("llvm.expect.i1", [left < 0, f.const("i1", 0)], "i1")):
+        with f.when(f.unlikely(left < 0)):
             self._until_poll.set(POLL_COST)
             with f.when(context["poll"].ne(f.null)):
                 status = f.call(context["poll"], [context.pointer], "i64")

@@ -9,18 +9,20 @@ from ctypes import sizeof
 from ...analysis import costs
 from ...dialects import loop, mem
 from ...ir import Operation, dims
+from ...native import library, system
 from ...native.interface import Clock, TimedStep
-from ...native.pool import now
-from ...targets import Target
 from ..llvm.writer import Record, Reg
 
 
 @contextmanager
-def timed(op: Operation, clocks: Reg, steps: list[TimedStep], target: Target) -> Iterator[None]:
-    clock, start = Record(Clock, clocks + len(steps) * sizeof(Clock)), now(clocks.f, target)
+def timed(op: Operation, clocks: Reg, steps: list[TimedStep]) -> Iterator[None]:
+    clock, start = (
+        Record(Clock, clocks + len(steps) * sizeof(Clock)),
+        library.call(clocks.f, system.now),
+    )
     steps.append(_describe(op))
     yield
-    clock["total"] += now(clocks.f, target) - start
+    clock["total"] += library.call(clocks.f, system.now) - start
     clock["start"] = clock["calls"].eq(0).select(start, clock["start"])
     clock["calls"] += 1
 

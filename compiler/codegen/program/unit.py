@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ....protos.dtypes import Array
+from ...native.interface import Packing
 from ..kernels.functions import KernelFunctions, KernelModules
 from ..llvm.writer import Module
 
@@ -30,6 +31,7 @@ class Unit:
         self.pooled: list[tuple[int, Array]] = []  # each with the offset of its pointer
         self.borrowed: list[tuple[int, int, int]] = []
         self.derived: list[tuple[int, str, int]] = []
+        self.packed: list[tuple[int, str, Packing]] = []
         self.weight_bytes = 0
         self.suffix = ""  # of the names of the next function's entry points
         self.linkage = ""
@@ -60,3 +62,8 @@ class Unit:
         """The offset of a weight that will hold the address of the session's buffer for `key`."""
         self.derived.append((self._new_pointer(), key, size))
         return self.derived[-1][0]
+
+    def pack(self, variable: str, packing: Packing) -> int:
+        """Like `derive`, for the panels of a variable."""
+        self.packed.append((self._new_pointer(), variable, packing))
+        return self.packed[-1][0]

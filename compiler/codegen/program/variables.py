@@ -9,15 +9,17 @@ import numpy as np
 
 from ....protos.values import PartialShape
 from ...dialects import state
+from ...ir import dims
 from ...ir.function import VariableUse
-from ...native import abi
+from ...native import abi, contexts, library, panels
 from ...native.cells import ANY_RANK
-from ..llvm.writer import Function, Record, Reg
+from ...native.interface import Packing
+from ..llvm.writer import Record, Reg
 from .frame import StackFrame, write_op
 
 
 def expectations(variables: Sequence[VariableUse]) -> bytes:
-    """The table that `tfn_enter` reads: for each variable, whether it is written, and its shape."""
+    """For `cells.enter`: whether each variable is written, and its shape."""
     words: list[int] = []
     for _, _, shape, writes in variables:
         if isinstance(shape, PartialShape) and shape.dims is not None:
@@ -68,26 +70,20 @@ def versions(frame: StackFrame, names: Sequence[str]) -> Reg:
 
 
 @contextmanager
-def refreshing(frame: StackFrame, shared: Record, now: Reg) -> Iterator[None]:
-    """Code that runs in one thread only, if the shared value is not of the versions `now`.
-
-    The run holds the variables' locks, so every other reader of the value wants these versions too.
-    A lock that was taken before a `fork` bears another process's id, and counts as free.
-    """
-    f, made, lock = frame.f, shared.address("versions"), shared.address("lock")
-    with f.when(made.load("i64", atomic="acquire").ne(now)):
-        process = f.call("getpid", [], "i32").resize("i64")
-        with f.loop() as leave_if:
-            leave_if(lock.atomic("xchg", process).ne(process))
-            f.call("sched_yield", [], "i32")
-        frame.context["making"] = lock
-        with f.when(made.load("i64", atomic="acquire").ne(now)):
-            yield
-            made.store(now, atomic="release")
-        stop_making(f, frame.context)
+def refreshing(frame: StackFrame, shared: Reg, now: Reg) -> Iterator[None]:
+    """Code that runs in one thread only, if the shared value is not of the versions `now`."""
+    f, args = frame.f, (frame.context.pointer, shared, now)
+    with f.when(library.call(f, contexts.begin_making, *args).ne(0)):
+        yield
+        library.call(f, contexts.end_making, *args)
 
 
-def stop_making(f: Function, context: Record) -> None:
-    with f.when((lock := context["making"]).ne(f.null)):
-        lock.store(f.i64(0), atomic="release")
-        context["making"] = f.null
+def packing(op: state.Packed) -> Packing:
+    return Packing(op.depth, op.columns, dims.static(op.result.shape)[-1], op.transposed)
+
+
+def packed(op: state.Packed, frame: StackFrame, shared: Reg) -> Reg:
+    with refreshing(frame, shared, versions(frame, [op.variable])):
+        matrix = _cell(frame, op.variable)["data"]
+        library.call(frame.f, panels.pack, matrix, shared + abi.SHARED_HEADER, *packing(op))
+    return shared + abi.SHARED_HEADER

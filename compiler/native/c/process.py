@@ -1,14 +1,21 @@
-"""A compiled model's dealings with its process: the CPU's features, `fork`, and unloading.
-
-int64 tfn_cpu_fits(void)     whether this CPU can run the kernels
-int64 tfn_start(void)        call before the first run; 0 if there is no memory
-"""
+# mypy: disable-error-code="empty-body"
+"""A compiled model's dealings with its process: the CPU's features, `fork`, and unloading."""
 
 from __future__ import annotations
 
-from ..codegen.llvm.writer import Function, Module, Reg
-from ..ir.printer import quote
-from ..targets import Target
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from ...codegen.llvm.writer import Function, Module, Reg
+from ...ir.printer import quote
+from .. import pool
+from ..language.subset import I32, TARGET, Address, Record, external, record, ref, static
+from . import state
+
+if TYPE_CHECKING:
+    from ..language.translator import Routines
+
+Handler: TypeAlias = Callable[[], None]
 
 _OSXSAVE = 27  # in leaf 1: the system saves vector registers, and says which in XCR0
 _BASIC, _EXTENDED = 0, 0x8000_0000  # the leaves that give the last leaf of their range
@@ -39,45 +46,66 @@ _CPUID = (  # void (int leaf, int registers[4])
 _XGETBV = "31c9 0f01d0 8907 c3"  # void (int *): xor %ecx, %ecx; xgetbv; mov %eax, (%rdi); ret
 
 
-def emit(module: Module, target: Target) -> None:
-    with module.define("tfn_cpu_fits", [], "i64", "internal", "noinline") as f:
-        if target.cpu in _FEATURES:
-            _check_x86(f, target.cpu)
-        f.ret(1)
-    module.zeros("tfn_started", 8)
-    module.zeros("tfn_once", 8)
-    with module.define("tfn_register", [], linkage="internal") as f:
-        _register(f, target)
-    with module.define("tfn_start", [], "i64", "internal") as f:
-        f.call("pthread_once", [f.symbol("tfn_once"), f.symbol("tfn_register")], "i32")
-        f.ret(f.symbol("tfn_started").load("i64"))
-    with module.define("tfn_unload", [], linkage="internal") as f:
-        f.call("tfn_pool_stop", [])
-        if _is_glibc(target):
-            f.call("__cxa_finalize", [f.symbol("tfn_started")])
+@record
+class Process(Record):
+    once: int
+    is_started: int
+
+
+PROCESS = static("process", Process)
+
+
+@external("tfn_cpu_fits")
+def cpu_fits() -> int: ...
+@external()
+def pthread_once(once: Address, function: Handler) -> I32: ...
+@external()
+def pthread_atfork(before: Handler, parent: Handler, child: Handler) -> I32: ...
+@external("__register_atfork")
+def register_atfork(before: Handler, parent: Handler, child: Handler, owner: Address) -> I32: ...
+@external("__cxa_finalize")
+def finalize(owner: Address) -> None: ...
+
+
+def start() -> int:
+    """Call it before the first run. It gives 0 if there is no memory."""
+    pthread_once(ref(PROCESS.once), _register)
+    return PROCESS.is_started
+
+
+def _register() -> None:
+    """glibc's `pthread_atfork` only forgets a library's handlers if its linker added the start
+    files, which not all do. So this calls what that calls, with a handle of our own.
+    """
+    if TARGET.triple.endswith("gnu"):
+        failure = register_atfork(state.before_fork, state.in_parent, state.in_child, PROCESS)
+    else:
+        failure = pthread_atfork(state.before_fork, state.in_parent, state.in_child)
+    PROCESS.is_started = not failure
+
+
+def _unload() -> None:
+    pool.stop()
+    if TARGET.triple.endswith("gnu"):
+        finalize(PROCESS)
+
+
+def emit(routines: Routines) -> None:
+    module = routines.module
     # llvmlite would put `llvm.global_dtors` into .dtors, which not every linker knows.
     # Priority 101 runs last, after the program's own destructors.
-    entry = 'internal global ptr @tfn_unload, section ".fini_array.00101", align 8'
+    unload = routines.define(_unload).name
+    entry = f'internal global ptr @{unload}, section ".fini_array.00101", align 8'
     module.add("tfn_finaliser", f"@tfn_finaliser = {entry}")
     kept = '[1 x ptr] [ptr @tfn_finaliser], section "llvm.metadata"'
     module.add("llvm.compiler.used", f"@llvm.compiler.used = appending global {kept}")
 
 
-def _is_glibc(target: Target) -> bool:
-    return target.triple.endswith("gnu")
-
-
-def _register(f: Function, target: Target) -> None:
-    """glibc's `pthread_atfork` only forgets a library's handlers if its linker added the start
-    files, which not all do. So this calls what that calls, with a handle of our own.
-    """
-    started = f.symbol("tfn_started")
-    handlers = [f.symbol(f"tfn_fork_{each}") for each in ("prepare", "parent", "child")]
-    if _is_glibc(target):
-        failure = f.call("__register_atfork", [*handlers, started], "i32")
-    else:
-        failure = f.call("pthread_atfork", handlers, "i32")
-    started.store(failure.eq(0).resize("i64", signed=False))
+def emit_cpu_check(module: Module, cpu: str) -> None:
+    with module.define("tfn_cpu_fits", [], "i64", "internal", "noinline") as f:
+        if cpu in _FEATURES:
+            _check_x86(f, cpu)
+        f.ret(1)
 
 
 def _raw_function(f: Function, name: str, params: str, code: str) -> Reg:

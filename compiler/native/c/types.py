@@ -5,21 +5,23 @@ A later version of the interface may add functions, and fields at the end of `Mo
 
 from __future__ import annotations
 
-from ctypes import POINTER, Structure, c_char_p, c_int64, c_void_p
+from ctypes import POINTER, Structure, c_char_p, c_int64
+from typing import Annotated
+
+from ..language.subset import Address, Ptr, Record, record
 
 VERSION = 1
 MAX_RANK = 32
 NAME_SECTION = ".tfnative"  # holds the prefix of the library's functions
 
 
-class CTensor(Structure):
-    _fields_ = (
-        ("data", c_void_p),
-        ("dtype", c_int64),
-        ("rank", c_int64),
-        ("shape", c_int64 * MAX_RANK),
-        ("capacity", c_int64),  # bytes at `data` for a result; 0 asks for the context's memory
-    )
+@record
+class CTensor(Record):
+    data: Address
+    dtype: int
+    rank: int
+    shape: Annotated[Ptr[int], MAX_RANK]
+    capacity: int  # bytes at `data` for a result; 0 asks for the context's memory
 
 
 class TensorInfo(Structure):

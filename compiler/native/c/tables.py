@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from ctypes import Structure, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ...protos import errors
-from ...protos.dtypes import DType
-from ..codegen.llvm.writer import Module
-from ..ir.printer import quote
-from ..targets import Target
-from . import abi
-from .c_entry_types import NAME_SECTION, VERSION
-from .interface import Fault, Interface
-
-INFO, PLANS, VARIABLES, STARTS = "tfn_info", "tfn_plans", "tfn_variables", "tfn_starts"
+from ....protos import errors
+from ....protos.dtypes import DType
+from ...codegen.llvm.writer import Module
+from ...ir.printer import quote
+from ...targets import Target
+from .. import abi
+from ..interface import Fault, Interface
+from ..language.subset import Address, Inline, Ptr, Record, Span, linked, record
+from .types import NAME_SECTION, VERSION
 
 _Word: TypeAlias = int | str  # a number, or the name of a global
 
@@ -73,64 +71,68 @@ class LibraryModel:
         return f"{self.name}_weights"
 
 
-class PortRow(Structure):
-    _fields_ = (
-        ("label", c_void_p),  # for messages
-        ("dtype", c_int64),
-        ("rank", c_int64),
-        ("shape", c_void_p),
-        ("itemsize", c_int64),
-        ("alignment", c_int64),
-        ("follows", c_int64),  # whether an output's shape follows from those of the inputs
-    )
+@record
+class PortRow(Record):
+    label: bytes  # for messages
+    dtype: int
+    rank: int
+    shape: Ptr[int]
+    itemsize: int
+    alignment: int
+    follows: int  # whether an output's shape follows from those of the inputs
 
 
-class PlanRow(Structure):
-    _fields_ = (
-        ("accepts", c_void_p),
-        ("run", c_void_p),
-        ("arena", c_int64),
-        ("slots", c_int64),
-        ("input_count", c_int64),
-        ("inputs", c_void_p),
-        ("output_count", c_int64),
-        ("outputs", c_void_p),
-        ("cell_count", c_int64),
-        ("cells", c_void_p),  # their numbers
-        ("faults", c_void_p),
-        ("takes", c_void_p),  # the inputs' types, for messages
-    )
+@record
+class FaultRow(Record):
+    status: int
+    text: bytes
+    prefix: int  # so many of its bytes name the node, and hold no place for a value
 
 
-class FaultRow(Structure):
-    _fields_ = (("status", c_int64), ("format", c_void_p))
+@record
+class PlanRow(Record):
+    accepts: abi.Accepts
+    run: abi.Run
+    arena: int
+    slots: int
+    inputs: Span[Inline[PortRow]]
+    outputs: Span[Inline[PortRow]]
+    cells: Span[int]  # their numbers
+    faults: Ptr[Inline[FaultRow]]
+    takes: bytes  # the inputs' types, for messages
 
 
-class StartRow(Structure):
-    _fields_ = (
-        ("rank", c_int64),
-        ("shape", c_void_p),
-        ("offset", c_int64),
-        ("bytes", c_int64),
-        ("is_unseeded", c_int64),
-    )
+@record
+class StartRow(Record):
+    rank: int
+    shape: Ptr[int]
+    offset: int
+    bytes: int
+    is_unseeded: int
+
+
+@record
+class ModelRow(Record):
+    info: Address  # what `describe` gives
+    weights: Address
+    plans: Span[Inline[PlanRow]]
+    variables: Span[Inline[PortRow]]
+    starts: Span[Inline[StartRow]]
+    lock_order: Span[int]  # of the cells, as runs lock them
+    longest_list: int  # of an entry point's sizes or cells
+    unfit: bytes  # the message for a CPU that cannot run the kernels
+
+
+MODEL: ModelRow = linked("tfn_model", ModelRow)
 
 
 def emit(module: Module, model: LibraryModel) -> None:
-    """Define the four tables whose names this module gives."""
+    """Define MODEL."""
     _Writer(module, model).write()
 
 
-def c_string(module: Module, text: str) -> str:
-    """Add a string, and give its name."""
-    return module.data(text.encode("utf-8", "backslashreplace") + b"\0")
-
-
-def _format(fault: Fault) -> str:
-    message = fault.message
-    named = not fault.node or f"node {fault.node!r}" in message
-    body = message.replace("%", "%%").replace("{}", "%lld", abi.MAX_FAULT_VALUES)
-    return body if named else f"node {fault.node!r}: ".replace("%", "%%") + body
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
 
 
 class _Writer:
@@ -148,13 +150,33 @@ class _Writer:
             for entry in model.entries
         )
         about: list[_Word] = [VERSION, "tfn_name", self._text(model.target.cpu)]
-        self._table([[*about, len(model.entries), entries, *self._infos(model.variables)]], INFO)
-        self._table(map(self._plan, model.entries), PLANS)
-        self._table((self._port("variable", port) for port in model.variables), VARIABLES)
-        self._table(map(self._start, model.cells), STARTS)
+        info = self._table([[*about, len(model.entries), entries, *self._infos(model.variables)]])
+        lists = [ports for entry in model.entries for ports in (entry.inputs, entry.outputs)]
+        sizes = [sum(len(port.shape) + 1 for port in ports) for ports in lists]
+        row: list[_Word] = [
+            info,
+            model.weights,
+            *self._span(map(self._plan, model.entries)),
+            *self._span(self._port("variable", port) for port in model.variables),
+            *self._span(map(self._start, model.cells)),
+            *self._span([number] for _, number in sorted(self._cells.items())),
+            max(len(model.cells), *sizes),
+            *self._bytes(
+                f"this CPU lacks features of {model.target.cpu}, for which the model was compiled; "
+                "compile it again with a lower --cpu"
+            ),
+        ]
+        self._table([row], "tfn_model")
 
     def _text(self, text: str) -> str:
-        return c_string(self._module, text)
+        return self._module.data(_encoded(text) + b"\0")
+
+    def _bytes(self, text: str) -> list[_Word]:
+        return [self._text(text), len(_encoded(text))]
+
+    def _span(self, rows: Iterable[Sequence[_Word]]) -> list[_Word]:
+        listed = list(rows)
+        return [self._table(listed), len(listed)]
 
     def _table(self, rows: Iterable[Sequence[_Word]], name: str = "") -> str:
         """Equal tables without a name are defined once."""
@@ -174,30 +196,28 @@ class _Writer:
         return [len(ports), self._table([self._text(x.name), *self._type(x)] for x in ports)]
 
     def _port(self, role: str, port: TensorPort, follows: bool = True) -> list[_Word]:
-        label, size = self._text(f"the {role} {port.name!r} ({port.type})"), port.dtype.itemsize
-        return [label, *self._type(port), size, size // (1 + (port.dtype.kind == "c")), follows]
+        label, size = self._bytes(f"the {role} {port.name!r} ({port.type})"), port.dtype.itemsize
+        return [*label, *self._type(port), size, size // (1 + (port.dtype.kind == "c")), follows]
 
     def _plan(self, entry: CompiledEntry) -> list[_Word]:
         interface = entry.interface
         outputs = zip(entry.outputs, interface.results, strict=True)
         takes = ", ".join(f"{port.name!r} ({port.type})" for port in entry.inputs)
         return [
-            abi.ACCEPTS + entry.suffix,
-            abi.RUN + entry.suffix,
+            abi.ACCEPTS_SYMBOL + entry.suffix,
+            abi.RUN_SYMBOL + entry.suffix,
             interface.arena,
             interface.slots,
-            len(entry.inputs),
-            self._table(self._port("input", port) for port in entry.inputs),
-            len(entry.outputs),
-            self._table(self._port("output", port, result.follows) for port, result in outputs),
-            len(interface.variables),
-            self._table([self._cells[name]] for name, _ in interface.variables),
-            self._table(
-                [errors.BY_NAME[fault.error].error_code, self._text(_format(fault))]
-                for fault in interface.faults
-            ),
-            self._text(takes),
+            *self._span(self._port("input", port) for port in entry.inputs),
+            *self._span(self._port("output", port, result.follows) for port, result in outputs),
+            *self._span([self._cells[name]] for name, _ in interface.variables),
+            self._table(map(self._fault, interface.faults)),
+            *self._bytes(takes),
         ]
+
+    def _fault(self, fault: Fault) -> list[_Word]:
+        status, prefix = errors.BY_NAME[fault.error].error_code, fault.prefix
+        return [status, *self._bytes(prefix + fault.message), len(_encoded(prefix))]
 
     def _start(self, start: Start) -> list[_Word]:
         rank = abi.UNSET if start.shape is None else len(start.shape)

@@ -1,0 +1,1 @@
+"""The way from C into compiled code."""

@@ -1,0 +1,177 @@
+"""The functions that a compiled model's header declares, each after the model's name.
+
+They are compiled, like the rest of the support code, for the baseline CPU. Only a context leads to
+the kernels, and a CPU that lacks their features gets none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from ctypes import sizeof
+from typing import Any, cast
+
+from ....protos.errors import FailedPreconditionError, InvalidArgumentError, ResourceExhaustedError
+from .. import cells, system
+from ..abi import RUN, UNSET, Context
+from ..contexts import free_context
+from ..language.subset import (
+    I32,
+    NULL,
+    Address,
+    Ptr,
+    copy,
+    failures_in,
+    fetch_add,
+    is_below,
+    ref,
+    start_of,
+)
+from ..memory import new_context, reserve, slots_of
+from . import process
+from .run import SCRATCH_LISTS, Handle, Tensors, find_plan, refuse_unset, run_entry, tell_shapes
+from .state import new_state, release_state
+from .tables import MODEL, PortRow
+from .tensors import bytes_of, check_data, check_type, make_room, set_type
+from .types import CTensor
+
+_INVALID = InvalidArgumentError.error_code
+
+
+def describe() -> Address:
+    return MODEL.info
+
+
+def error(handle: Handle) -> Address:
+    if handle:
+        return handle.own.message
+    if process.cpu_fits():
+        return "there is no context: the pointer is null, or there was no memory to make one"
+    return start_of(MODEL.unfit)
+
+
+def context_free(handle: Handle) -> None:
+    if handle:
+        for entry in range(len(MODEL.plans)):
+            free_context(handle.contexts[entry])
+        free_context(handle.own)
+        release_state(handle.state)
+        system.free(handle)
+
+
+def context_new(result: Ptr[Handle], sibling: Handle) -> I32:
+    if not result:
+        return _INVALID
+    result[0] = NULL
+    if not process.cpu_fits():
+        return FailedPreconditionError.error_code
+    handle: Handle = system.calloc(1, sizeof(Handle) + 8 * len(MODEL.plans))
+    if not handle:
+        return ResourceExhaustedError.error_code
+    if sibling:
+        fetch_add(ref(sibling.state.handles), 1)
+    handle.state, handle.threads = sibling.state if sibling else new_state(), 1
+    words = MODEL.longest_list
+    handle.own = new_context(8 * SCRATCH_LISTS * words, len(MODEL.variables))
+    if not handle.state or not handle.own or not process.start():
+        context_free(handle)
+        return ResourceExhaustedError.error_code
+    lists: Ptr[int] = handle.own.arena
+    handle.arg_bytes, handle.sizes, handle.result_sizes = lists, lists + words, lists + 2 * words
+    handle.args = cast(Address, lists + 3 * words)
+    handle.results = cast(Address, lists + 4 * words)
+    handle.cells = cast(Address, lists + 5 * words)
+    result[0] = handle
+    return 0
+
+
+def _without_error(handle: Handle) -> Context:
+    handle.own.error, handle.own.message[0] = 0, 0
+    return handle.own
+
+
+def set_threads(handle: Handle, threads: int) -> I32:
+    if not handle:
+        return _INVALID
+    with failures_in(_without_error(handle)):
+        if threads < 1:
+            raise InvalidArgumentError(f"the thread count must be positive, not {threads}")
+        handle.threads = threads
+    return handle.own.error
+
+
+def output_shapes(
+    handle: Handle, entry: int, inputs: Tensors, input_count: int, outputs: Tensors, count: int
+) -> I32:
+    if not handle:
+        return _INVALID
+    with failures_in(_without_error(handle)):
+        tell_shapes(handle, find_plan(entry, inputs, input_count, outputs, count), inputs, outputs)
+    return handle.own.error
+
+
+def run(
+    handle: Handle, entry: int, inputs: Tensors, input_count: int, outputs: Tensors, count: int
+) -> I32:
+    if not handle:
+        return _INVALID
+    with failures_in(_without_error(handle)):
+        find_plan(entry, inputs, input_count, outputs, count)
+        run_entry(handle, entry, inputs, outputs)
+    return handle.own.error
+
+
+def _variable(number: int, tensor: CTensor) -> PortRow:
+    count = len(MODEL.variables)
+    if not is_below(number, count):
+        raise InvalidArgumentError(f"there is no variable {number}; the model keeps {count}")
+    if not tensor:
+        raise InvalidArgumentError("the tensor is a null pointer")
+    return MODEL.variables[number]
+
+
+def get_variable(handle: Handle, number: int, tensor: CTensor) -> I32:
+    if not handle:
+        return _INVALID
+    with failures_in(_without_error(handle)):
+        port, cell = _variable(number, tensor), handle.state.cells[number]
+        cells.lock(cell, False, NULL)
+        with failures_in(RUN):
+            if cell.rank == UNSET:
+                refuse_unset(port)
+            set_type(port, tensor, cell.sizes)
+            make_room(port, tensor, slots_of(RUN)[number])
+            copy(tensor.data, cell.data, max(bytes_of(port, tensor), 0))
+        cells.unlock(cell, False)
+    return handle.own.error
+
+
+def set_variable(handle: Handle, number: int, tensor: CTensor) -> I32:
+    if not handle:
+        return _INVALID
+    with failures_in(_without_error(handle)):
+        port, cell = _variable(number, tensor), handle.state.cells[number]
+        check_type(port, tensor)
+        check_data(port, tensor)
+        cells.lock(cell, True, NULL)
+        memory = reserve(cell, bytes_of(port, tensor), False)
+        if memory:
+            copy(memory, tensor.data, bytes_of(port, tensor))
+            copy(cell.sizes, tensor.shape, 8 * port.rank)
+            cell.rank, cell.version = port.rank, cell.version + 1
+        cells.unlock(cell, True)
+        if not memory:
+            raise ResourceExhaustedError(f"out of memory for {port.label!s}")
+    return handle.own.error
+
+
+FUNCTIONS: tuple[Callable[..., Any], ...] = (
+    context_free,
+    context_new,
+    describe,
+    error,
+    get_variable,
+    output_shapes,
+    run,
+    set_threads,
+    set_variable,
+)

@@ -1,0 +1,54 @@
+"""Writes the message of an error into a context. What does not fit is cut off."""
+
+from __future__ import annotations
+
+from .abi import MESSAGE_BYTES, Context
+from .language.subset import U8, Span, as_text, copy, stack, start_of, text_at, unsigned_quotient
+
+MAX_QUOTED = 200  # bytes of one string from data
+_HEX = b"0123456789abcdef"
+
+
+def begin(context: Context, error: int) -> None:
+    context.error, context.message_size = error, 0
+    context.message[0] = 0
+
+
+def text_of(context: Context) -> bytes:
+    return text_at(context.message, context.message_size)
+
+
+def add_text(context: Context, text: bytes) -> None:
+    size = min(len(text), MESSAGE_BYTES - 1 - context.message_size)
+    copy(context.message + context.message_size, start_of(text), size)
+    context.message_size += size
+    context.message[context.message_size] = 0
+
+
+def decimal(number: int, room: Span[U8]) -> bytes:
+    """The digits end where `room` does, which has 20 bytes or more."""
+    start, rest = len(room), abs(number)
+    while rest or start == len(room):
+        tens = unsigned_quotient(rest, 10)
+        start -= 1
+        room[start], rest = ord("0") + rest - 10 * tens, tens
+    if number < 0:
+        start -= 1
+        room[start] = ord("-")
+    return as_text(room)[start:]
+
+
+def add_number(context: Context, number: int) -> None:
+    room: Span[U8] = stack(20)
+    add_text(context, decimal(number, room))
+
+
+def add_quoted(context: Context, text: bytes) -> None:
+    """Bytes other than printable ASCII are escaped."""
+    escape: Span[U8] = stack(4)
+    add_text(context, b"'")
+    for at, byte in enumerate(text[: min(len(text), MAX_QUOTED)]):
+        escape[0], escape[1] = ord("\\"), ord("x")
+        escape[2], escape[3] = _HEX[byte >> 4], _HEX[byte & 15]
+        add_text(context, text[at : at + 1] if 32 <= byte < 127 else as_text(escape))
+    add_text(context, b"'..." if len(text) > MAX_QUOTED else b"'")

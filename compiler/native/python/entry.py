@@ -1,0 +1,256 @@
+"""The built-in function that runs compiled code: `invoke`, which is `METH_FASTCALL`.
+
+It is bound to a tuple of a Dispatcher's address, a Python function, a timeout and a list. Given
+NumPy arrays that one of the plans accepts, it runs that plan without the GIL and returns a list of
+new arrays. Anything else goes to the Python function.
+
+The list's one item is a tuple: the bytes of the plans' addresses with a null at the end, then their
+owners. Python replaces it as a whole, so a call's reference to it keeps every plan alive. The GIL
+guards the idle contexts and the count of runs; on a free-threaded Python, atomics do.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import cast
+
+from .. import abi, system
+from ..abi import Context
+from ..language.subset import (
+    NULL,
+    Address,
+    Inline,
+    Ptr,
+    Record,
+    Span,
+    copy,
+    fetch_add,
+    load,
+    publish,
+    record,
+    ref,
+    stack,
+    swap_if,
+    uninitialised,
+)
+from ..memory import new_context
+from . import api, signals
+from .api import Object
+
+OUT_OF_MEMORY = -2  # the status when there is no memory for a context or a result
+MAX_STACK_SCRATCH = 1 << 10  # words; a call with very many feeds or fetches uses the heap
+FOLLOWS, COPIED, NOTHING = range(3)  # kinds of OutputSpec
+
+_IS_FREE_THREADED = "t" in getattr(sys, "abiflags", "")
+_PLAIN = 0x0101  # NumPy's flags for C-contiguous and aligned
+
+
+@record
+class Settings(Record):
+    """What all the functions of a session share."""
+
+    closed: int
+    running: int
+    threads: int
+    timeout: int  # nanoseconds, or 0 for none
+
+
+@record
+class Dispatcher(Record):
+    settings: Settings
+    count: int  # of arguments
+    dtypes: Ptr[Object]  # a NumPy dtype for each
+    scratch: int  # words that are enough for any plan's sizes, or its pointers
+
+
+@record
+class OutputSpec(Record):
+    """An item of the list that a call returns. It is None for a target."""
+
+    kind: int
+    dtype: Object
+    itemsize: int
+    rank: int
+
+
+@record
+class Plan(Record):
+    """One compiled function."""
+
+    accepts: abi.Accepts
+    run: abi.Run
+    count: int  # of outputs
+    outputs: Ptr[Inline[OutputSpec]]
+    idle: Context
+    idle_lock: int
+    arena: int
+    slots: int
+    weights: Address
+    cells: Ptr[abi.CellRecord]
+    owner: Object  # calling it with (status, context) raises the fault
+    observer: Object  # a Python function, or null
+    countdown: int  # calls until the observer is next shown the arguments
+
+
+@record
+class Call(Record):
+    bound: Object
+    given: Span[Object]
+    settings: Settings
+    args: Ptr[Address]
+    sizes: Ptr[int]
+    results: Ptr[Address]
+    result_sizes: Ptr[int]
+    returned: Object  # the list
+
+
+def invoke(bound: Object, given: Ptr[Object], count: int) -> Object:
+    dispatcher: Dispatcher = api.PyLong_AsVoidPtr(api.PyTuple_GetItem(bound, 0))
+    words = dispatcher.scratch
+    nearby: Ptr[int] = uninitialised(MAX_STACK_SCRATCH)
+    scratch: Ptr[int] = nearby if 4 * words <= MAX_STACK_SCRATCH else system.calloc(4 * words, 8)
+    if not scratch:
+        return api.PyErr_NoMemory()
+    call: Call = stack()
+    call.bound, call.given, call.settings = bound, Span(given, count), dispatcher.settings
+    call.args, call.results = cast(Ptr[Address], scratch), cast(Ptr[Address], scratch + words)
+    call.sizes, call.result_sizes = scratch + 2 * words, scratch + 3 * words
+    is_done = False
+    if not call.settings.closed and count == dispatcher.count and _unpack(call, dispatcher):
+        plans = api.PySequence_GetItem(api.PyTuple_GetItem(bound, 3), 0)
+        is_done = _try(call, cast(Ptr[Plan], api.PyBytes_AsString(api.PyTuple_GetItem(plans, 0))))
+        api.Py_DecRef(plans)
+    if scratch != nearby:
+        system.free(scratch)
+    if is_done:
+        return call.returned
+    return api.PyObject_Vectorcall(api.PyTuple_GetItem(bound, 1), given, count, NULL)
+
+
+def _unpack(call: Call, dispatcher: Dispatcher) -> bool:
+    """Whether all arguments are arrays that code can read as they are."""
+    sizes = call.sizes
+    for number, item in enumerate(call.given):
+        if api.class_of(item) != api.NDARRAY:
+            return False
+        array = api.as_array(item)
+        is_plain = array.flags & _PLAIN == _PLAIN and array.rank <= abi.MAX_RANK
+        if not is_plain or array.dtype != dispatcher.dtypes[number]:
+            return False
+        call.args[number], sizes[0] = array.data, array.rank
+        for axis in range(array.rank):
+            sizes[axis + 1] = array.sizes[axis]
+        sizes += array.rank + 1
+    return True
+
+
+def _try(call: Call, plans: Ptr[Plan]) -> bool:
+    """Whether the call has ended, with its results or with an exception."""
+    while plans[0]:
+        plan = plans[0]
+        plans += 1
+        if not plan.accepts(call.args, call.sizes, call.result_sizes):
+            continue
+        if plan.observer:
+            plan.countdown -= 1  # without the GIL a count may be lost, which only moves a sample
+            if plan.countdown <= 0:
+                seen = api.PyObject_Vectorcall(
+                    plan.observer, call.given.data, len(call.given), NULL
+                )
+                if not seen:
+                    return True
+                api.Py_DecRef(seen)
+        if _call(call, plan) != abi.STALE:
+            return True
+    return False
+
+
+def _call(call: Call, plan: Plan) -> int:
+    status = OUT_OF_MEMORY
+    context: Context = NULL
+    call.returned = api.PyList_New(plan.count)
+    if call.returned and _make_outputs(call, plan, FOLLOWS):
+        context = _take_context(plan)
+    if context:
+        status = _run(call, plan, context)
+        if not status and not _make_outputs(call, plan, COPIED):
+            status = OUT_OF_MEMORY
+    if status not in (0, abi.STALE, abi.INTERRUPTED):
+        api.PyErr_Clear()
+        api.Py_DecRef(api.PyObject_CallFunction(plan.owner, "LL", status, context))
+    if context:
+        _lock_idle(plan)
+        context.next, plan.idle = plan.idle, context
+        publish(ref(plan.idle_lock), 0)
+    if status:
+        api.Py_DecRef(call.returned)
+        call.returned = NULL
+    return status
+
+
+def _lock_idle(plan: Plan) -> None:
+    """`fork` stops other threads only within Python's code, so it never copies this lock."""
+    while _IS_FREE_THREADED and not swap_if(ref(plan.idle_lock), 0, 1):
+        system.sched_yield()
+
+
+def _take_context(plan: Plan) -> Address:
+    _lock_idle(plan)
+    context = plan.idle
+    if context:
+        plan.idle = context.next
+    publish(ref(plan.idle_lock), 0)
+    return context if context else new_context(plan.arena, plan.slots)
+
+
+def _count_runs(settings: Settings, change: int) -> None:
+    if _IS_FREE_THREADED:
+        fetch_add(ref(settings.running), change)
+    else:
+        settings.running += change
+
+
+def _run(call: Call, plan: Plan, context: Context) -> int:
+    settings, timeout = call.settings, api.PyLong_AsLongLong(api.PyTuple_GetItem(call.bound, 2))
+    context.weights, context.cells, context.poll = plan.weights, plan.cells, signals.poll
+    context.settings, context.threads = settings, settings.threads
+    context.deadline, context.next_signal_check = system.now() + timeout if timeout else 0, 0
+    status = abi.STALE
+    _count_runs(settings, 1)  # either `close` sees this run, or this run sees `closed`
+    if not load(ref(settings.closed)):
+        context.thread_state = api.PyEval_SaveThread()
+        status = plan.run(context, call.args, call.sizes, call.results, call.result_sizes)
+        api.PyEval_RestoreThread(context.thread_state)
+    _count_runs(settings, -1)
+    return status
+
+
+def _make_outputs(call: Call, plan: Plan, kind: int) -> bool:
+    """Make the arrays of one kind. The later round also turns rank 0 into NumPy scalars."""
+    pointer, sizes = call.results, call.result_sizes
+    for number in range(plan.count):
+        output = plan.outputs[number]
+        if output.kind == kind:
+            api.Py_IncRef(output.dtype)
+            made = api.new_array(api.NDARRAY, output.dtype, output.rank, sizes, NULL, NULL, 0, NULL)
+            if not made:
+                return False
+            api.PyList_SetItem(call.returned, number, made)
+            if kind == FOLLOWS:
+                pointer[0] = api.as_array(made).data
+            else:
+                count = 1
+                for axis in range(output.rank):
+                    count *= sizes[axis]
+                copy(api.as_array(made).data, pointer[0], count * output.itemsize)
+        if kind == COPIED and not output.rank:
+            is_array = output.kind != NOTHING
+            item = api.PyList_GetItem(call.returned, number) if is_array else api.NONE
+            api.Py_IncRef(item)
+            item = api.scalar_if_0d(item) if is_array else item
+            if not item:
+                return False
+            api.PyList_SetItem(call.returned, number, item)
+        pointer += output.kind != NOTHING
+        sizes += output.rank
+    return True

@@ -111,8 +111,7 @@ class Operation:
 
     def __init__(self, /, **attrs: Any) -> None:
         kind = type(self)  # an optional attribute that has its default is left unset
-        if attrs:
-            self.__dict__ = {k: v for k, v in attrs.items() if v is not getattr(kind, k, kind)}
+        self.__dict__ = {k: v for k, v in attrs.items() if v is not getattr(kind, k, kind)}
         self._operands: tuple[Value, ...] = ()
         self._replaced: _Replacement | None = None  # what `_operands` does not show yet
         self.results: list[Value] = []
@@ -144,9 +143,7 @@ class Operation:
 
     def twin(self) -> Self:
         """A new operation of the same kind and attributes, yet to be built."""
-        made = type(self)()
-        made.__dict__ = self.__dict__.copy()
-        return made
+        return type(self)(**self.__dict__)
 
     def verify(self) -> None:
         """Raise ValueError if the op breaks a rule beyond its arities and annotations."""

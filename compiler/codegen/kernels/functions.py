@@ -70,12 +70,12 @@ class KernelFunctions:
         numbers = (indexing.integer(f, x, symbols) for x in sizes)
         library.call(f, pool.parallel, context, f.symbol(entry), packed, *numbers)
 
-    def _inner_loops(self, kernel: loop.Kernel, target: Target) -> dict[InnerLoop, str]:
+    def _inner_loops(self, kernel: loop.Kernel, target: Target) -> dict[Operation, str]:
         def function(inner: InnerLoop) -> str:
             return self._function(f"{inner} {target}", lambda x: (inner.define(x),) * 2, False)[0]
 
         tiles = filter(only_store, kernel.find(loop.Tile) if kernel.tiled else ())
-        return {inner: function(inner) for inner in (InnerLoop.of(op, target) for op in tiles)}
+        return {op: function(InnerLoop.of(op, target)) for op in tiles}
 
     def _function(
         self, text: str, define: Callable[[Module], tuple[str, str]], stays: bool
@@ -113,7 +113,7 @@ def _define(
     module: Module,
     target: Target,
     inlined: bool,
-    inner_loops: dict[InnerLoop, str],
+    inner_loops: dict[Operation, str],
 ) -> tuple[str, str]:
     """It takes the buffers, the symbols, and if threads share it, a range of iterations."""
     shared = _shared_loop(kernel) is not None

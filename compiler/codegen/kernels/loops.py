@@ -22,7 +22,6 @@ from ...native import library, sort
 from ...targets import Target, Tuning
 from ..llvm import arithmetic, indexing
 from ..llvm.writer import Function, Reg, StackVariable, alignment
-from .tiles import InnerLoop, TileWriter
 
 _ZEROS = bytes(1024)  # what a load reads whose guard is false; the widest vector fits
 
@@ -43,7 +42,7 @@ class LoopWriter:
         self, f: Function, target: Target, values: dict[Value, Reg], symbols: dict[str, Reg]
     ) -> None:
         self.f, self.target, self.values, self.symbols = f, target, values, symbols
-        self.inner_loops: dict[InnerLoop, str] = {}  # the functions that its tiles call
+        self.inner_loops: dict[Operation, str] = {}  # the functions that its tiles call
         self._lanes: _Lanes | None = None
         self._divisions: dict[Operation, list[Atom]] = {}
         self._known: dict[Atom, Reg] = {}
@@ -78,16 +77,16 @@ class LoopWriter:
             xs = [self.values[x] for x in op.operands]
             if isinstance(op, loop.Yield):
                 return xs
-            self.values.update(zip(op.results, self._write(op, *xs) or (), strict=True))
+            self.values.update(zip(op.results, self.write(op, *xs) or (), strict=True))
             if op.regions:
                 self.forget(op)
         return []
 
     @singledispatchmethod
-    def _write(self, op: Operation, *operands: Reg) -> Sequence[Reg] | None:
+    def write(self, op: Operation, *operands: Reg) -> Sequence[Reg] | None:
         raise InternalError(f"there is no code for {op}", op.loc)
 
-    @_write.register
+    @write.register
     def _arithmetic(self, op: loop.Arithmetic, *xs: Reg) -> list[Reg]:
         return [
             arithmetic.apply(
@@ -107,34 +106,34 @@ class LoopWriter:
             return found + self.f.iota(self._lanes.count)
         return found
 
-    @_write.register
+    @write.register
     def _constant(self, op: loop.Constant) -> list[Reg]:
         return [arithmetic.literal(self.f, op.value, op.result.dtype)]
 
-    @_write.register
+    @write.register
     def _dim(self, op: loop.Index) -> list[Reg]:
         if op.result.dtype is DType.bool:
             return [indexing.condition(self.f, op.value, self._per_lane, self._known)]
         wide = indexing.integer(self.f, op.value, self._per_lane, self._known)
         return [wide.resize(arithmetic.register(op.result.dtype))]
 
-    @_write.register
+    @write.register
     def _let(self, op: loop.Let, x: Reg) -> None:
         self.symbols[op.defines[0]] = x
 
     # Memory
 
-    @_write.register
+    @write.register
     def _scratch(self, op: loop.Scratch) -> list[Reg]:
         return [self.f.alloca(f"[{op.result.type.nbytes} x i8]", align=64)]
 
-    @_write.register
+    @write.register
     def _argsort(self, op: loop.Argsort, *buffers: Reg) -> None:
         offset = self.scalar(op.offset)
         rows = [buffer.at("i64", offset) for buffer in buffers]
         library.call(self.f, sort.argsort, *rows, self.scalar(op.length))
 
-    @_write.register
+    @write.register
     def _transpose(self, op: loop.Transpose, buffer: Reg, tile: Reg) -> None:
         """Interleaves the two halves of the lines, once for each bit of `side`."""
         side, element, lines = op.side, arithmetic.storage(op.operands[0].dtype), []
@@ -152,7 +151,7 @@ class LoopWriter:
         for number, column in enumerate(lines):
             corner.at(element, number * (op.pitch or side)).store(column)
 
-    @_write.register
+    @write.register
     def _prefetch(self, op: loop.Prefetch, buffer: Reg) -> None:
         itemsize = op.operands[0].dtype.itemsize
         start = buffer + self.scalar(op.index * itemsize)
@@ -195,7 +194,7 @@ class LoopWriter:
             element, indexing.integer(self.f, index, self._per_lane, self._known).splat(count)
         )
 
-    @_write.register
+    @write.register
     def _load(self, op: loop.Load, buffer: Reg) -> list[Reg]:
         element, index, guard = (
             arithmetic.storage(op.result.dtype),
@@ -242,7 +241,7 @@ class LoopWriter:
             return _masked("load", buffer.at(element, self.scalar(index)), mask, zero)
         return _masked("gather", self._addresses(buffer, element, index), mask, zero)
 
-    @_write.register
+    @write.register
     def _store(self, op: loop.Store, x: Reg, buffer: Reg) -> None:
         element, index = arithmetic.storage(op.operands[0].dtype), op.index
         x, guard = x.resize(element, signed=False) if x.element == "i1" else x, self._guard(op)
@@ -263,7 +262,7 @@ class LoopWriter:
 
     # Loops
 
-    @_write.register
+    @write.register
     def _at(self, op: loop.At) -> None:
         """Opaque values keep LLVM from repeating their computation inside the loops."""
         values = [self.scalar(value).opaque() for value in op.values]
@@ -271,11 +270,7 @@ class LoopWriter:
         self._divide(op)
         self.block(op.body)
 
-    @_write.register
-    def _tile(self, op: loop.Tile, a: Reg, b: Reg) -> None:
-        TileWriter(self, op).write(a, b)
-
-    @_write.register
+    @write.register
     def _for(self, op: loop.For, *starts: Reg) -> list[Reg]:
         name, extent, kind = op.index, op.extent, op.kind
         if kind not in ("parallel", "serial"):

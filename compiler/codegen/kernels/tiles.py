@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ....protos.dtypes import DType
 from ...dialects import loop
@@ -19,9 +18,7 @@ from ...ir import dims
 from ...targets import Target
 from ..llvm import arithmetic
 from ..llvm.writer import Function, Module, Reg, StackVariable
-
-if TYPE_CHECKING:
-    from .loops import LoopWriter
+from .loops import LoopWriter
 
 
 @dataclass(frozen=True)
@@ -111,6 +108,11 @@ def only_store(op: loop.Tile) -> loop.Store | None:
     )
 
 
+@vars(LoopWriter)["write"].register(loop.Tile)  # type: ignore[untyped-decorator]
+def _tile(writer: LoopWriter, op: loop.Tile, a: Reg, b: Reg) -> None:
+    TileWriter(writer, op).write(a, b)
+
+
 class TileWriter:
     def __init__(self, writer: LoopWriter, op: loop.Tile) -> None:
         self._w, self._f, self._op = writer, writer.f, op
@@ -126,7 +128,7 @@ class TileWriter:
             *(w.scalar(number) for level in levels for number in level),
         ]
         if store := only_store(op):
-            f.call(w.inner_loops[inner], [w.values[store.buffer], *operands])
+            f.call(w.inner_loops[op], [w.values[store.buffer], *operands])
         else:
             self._claim_registers()
             self._finish(inner.write(f, operands), rows)

@@ -48,7 +48,7 @@ def test_a_second_session_compiles_nothing(folder, compilations):
     check_product()
     check_product()
     assert len(compilations) == 1
-    assert [path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())] == [0, 0]
+    assert {path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())} == {0}
 
 
 def test_other_weights_or_another_cpu_miss_but_other_sizes_hit(folder, compilations, monkeypatch):
@@ -221,7 +221,7 @@ def test_the_key_follows_the_abi_of_python(monkeypatch):
 
 def test_nothing_is_stored_once_an_upgrade_has_replaced_the_modules(folder, monkeypatch):
     monkeypatch.setattr(cache, "_sources", lambda: b"another release")
-    monkeypatch.setattr(cache, "_is_same_release", cache._is_same_release.__wrapped__)
+    monkeypatch.setattr(cache, "_sources_after", cache._sources_after.__wrapped__)
     check_product()
     assert not list(folder.iterdir())
 

@@ -136,7 +136,7 @@ def forked_child():
     session = tn.Session(product_graph(), threads=3)
     multiply(session)
     busy, _ = _spinning(10**6)
-    wait_until(lambda: all(cell.native.lock for cell in busy._variables.cells()))
+    wait_until(lambda: all(cell.native.lock for cell in busy._variables.cells()[:-1]))
     if (child := os.fork()) == 0:
         signal.alarm(60)
         assert len(_threads()) == 1

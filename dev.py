@@ -8,6 +8,7 @@ python3 dev.py oldest [ARGS]   the same, with the oldest dependencies that pypro
 python3.14t dev.py free-threaded [ARGS]
                                run the tests of threads, signals and fork without the GIL
 python3 dev.py race [ARGS]     race tfnative against TensorFlow and its peers (Linux)
+python3 dev.py traffic [ARGS]  the same on pretrained SavedModels, with sizes that change
 python3 dev.py lint            run ruff, mypy and import-linter
 
 `oldest` has an environment of its own beside .venv. So has each Python version other than the one
@@ -38,6 +39,10 @@ TASKS = {
         ["python", "-X", "gil=0", "-m", "pytest", "-q", *WITHOUT_GIL],
     ),
     "race": (["-e", ".", "-r", "benchmarks/requirements.txt"], ["python", "benchmarks/race.py"]),
+    "traffic": (
+        ["-e", ".", "-r", "benchmarks/requirements.txt"],
+        ["python", "benchmarks/traffic.py"],
+    ),
     "lint": (["-e", ".[lint]"], ["bash", ".ci/lint"]),
 }
 

@@ -32,6 +32,14 @@ class Job:
     reset: Callable[[], object] = lambda: None  # set by the loader: runs the init target
 
 
+def read_rows(path: Path) -> list[list[np.ndarray]]:
+    rows: dict[str, list[np.ndarray]] = {}
+    with np.load(path) as file:
+        for key in file.files:
+            rows.setdefault(key.split("_")[0], []).append(file[key])
+    return list(rows.values())
+
+
 # Loaders: each returns a function from the feeds to the fetches.
 
 

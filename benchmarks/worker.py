@@ -16,15 +16,8 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from engines import CONVERTERS, ENGINES, Job
-
-
-def read_rows(path: Path) -> list[list[np.ndarray]]:
-    rows: dict[str, list[np.ndarray]] = {}
-    with np.load(path) as file:
-        for key in file.files:
-            rows.setdefault(key.split("_")[0], []).append(file[key])
-    return list(rows.values())
+import servers
+from engines import CONVERTERS, ENGINES, Job, read_rows
 
 
 class Worker:
@@ -73,6 +66,32 @@ class Worker:
             run(*xs)
             times.append(clock() - begin)
         return median(times)
+
+    def take_requests(self, folder: str, threads: int) -> None:
+        self.model = servers.Model.at(Path(folder), threads)
+
+    def convert_model(self, engine: str) -> None:
+        servers.SERVERS[engine].convert(self.model)
+
+    def start_serving(self, engine: str) -> list[float]:
+        """The seconds to each answer of the first pass. The first counts the loading too."""
+        times = [time.perf_counter()]
+        self.run = servers.SERVERS[engine].load(self.model)
+        for request in self.model.requests:
+            self.run(*request)
+            times.append(time.perf_counter())
+        return np.diff(times).tolist()
+
+    def serve_all(self) -> float:
+        begin = time.perf_counter()
+        for request in self.model.requests:
+            self.run(*request)
+        return (time.perf_counter() - begin) / len(self.model.requests)
+
+    def worst_error(self) -> float:
+        rows = zip(self.model.requests, read_rows(self.model.folder / "answers.npz"), strict=True)
+        pairs = (x for xs, wanted in rows for x in zip(self.run(*xs), wanted, strict=True))
+        return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
 
     def peak_mb(self) -> float:
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024

@@ -255,6 +255,7 @@ class Transpose(KernelOp, name="loop.transpose", operands=2, traits=Trait.EFFECT
     guard: Dim = 1
     corner: Dim = 0
     pitch: int = 0  # if it is not `side`
+    length: Dim | None = None  # of the lines, if they may be shorter than `side`
 
     def indices(self) -> set[str]:
         return {self.line}

@@ -131,7 +131,9 @@ class _Contraction:
                 count = 1 if run == size else dims.maximum(dims.ceil_div(size, run), 1)
                 numbers.append(number := loops.enter_context(self._k.repeat(count)))
                 starts.append(number * run)
-                is_empty = count != 1 and size % run == 0 and not dims.is_nonneg(size - 1)  # it may be
+                is_empty = (
+                    count != 1 and size % run == 0 and not dims.is_nonneg(size - 1)
+                )  # it may be
                 length = size if count == 1 else part(size, run, number, 4)
                 sizes.append(length * dims.lt(0, size) if is_empty else length)
                 left.append(count - 1 - number)

@@ -23,13 +23,19 @@ def unroll_windows(func: Func, context: PassContext) -> None:
             continue
         for slide in [op for op in kernel.find(loop.For) if op.kind == "parallel"]:
             inner = nests.spine(slide)
-            if len(inner) == 1 and (width := _width(slide, inner[0], context.tuning)):
+            is_whole = slide.block is kernel.body and not isinstance(slide.extent, int)
+            # Threads share a kernel's loop only if there is just one.
+            if (
+                len(inner) == 1
+                and not is_whole
+                and (width := _width(slide, inner[0], context.tuning))
+            ):
                 _weave(kernel, slide, inner[0], width)
 
 
 def _width(slide: loop.For, channels: loop.For, tuning: Tuning) -> int | None:
     """How many windows to take at a time, if these loops slide a small one along channels."""
-    ops, extent = list(channels.body.walk()), slide.extent
+    ops, extent = list(channels.body.walk()), dims.estimate(slide.extent)
     stored = {op.operands[1] for op in ops if isinstance(op, loop.Store)}
     if any(isinstance(op, loop.Load) and op.operands[0] in stored for op in ops):
         return None
@@ -39,11 +45,7 @@ def _width(slide: loop.For, channels: loop.For, tuning: Tuning) -> int | None:
     if any(op.operands or not op.results for op in window) or any(x.defines for x in ops):
         return None
     taps = dims.product(op.extent for op in window)
-    if (
-        not isinstance(taps, int)
-        or not isinstance(extent, int)
-        or not 1 < taps <= tuning.max_unrolled_taps
-    ):
+    if not isinstance(taps, int) or not 1 < taps <= tuning.max_unrolled_taps:
         return None
     steps = [
         [dims.coefficient(op.index, x.index) for x in (channels, slide, window[-1])]
@@ -57,7 +59,8 @@ def _width(slide: loop.For, channels: loop.For, tuning: Tuning) -> int | None:
     fitting = [
         n for n in tuning.window_widths if n <= extent and n * size <= tuning.max_unrolled_ops
     ]
-    return next((n for n in fitting if extent % n == 0), fitting[0]) if slides and fitting else None
+    exact = (n for n in fitting if slide.extent % n == 0)
+    return next(exact, fitting[0]) if slides and fitting else None
 
 
 @dataclass
@@ -69,9 +72,14 @@ class _Replica:
 
 
 def _weave(kernel: loop.Kernel, slide: loop.For, channels: loop.For, width: int) -> None:
-    """Where `width` does not divide the row, the last group overlaps the one before it."""
+    """Where `width` does not divide the row, the last group overlaps the one before it.
+
+    A row that turns out shorter than `width` is left to a copy of the loop as it was.
+    """
     name, extent, old = slide.index, slide.extent, channels.body
-    slide.extent = dims.ceil_div(extent, width)
+    if (fits := dims.le(width, extent)) != 1:
+        slide.block.insert(slide.clone({}), slide.next).extent = (1 - fits) * extent
+    slide.extent = fits * dims.ceil_div(extent, width)
     extents = nests.extents_in(kernel)
     first = dims.minimum(dims.symbol(name) * width, extent - width, extents)
     take_body(channels)

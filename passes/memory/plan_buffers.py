@@ -13,7 +13,7 @@ from bisect import bisect_left, insort
 from dataclasses import dataclass, field
 
 from ...compiler.dialects import mem
-from ...compiler.ir import Func, Operation, Return, Value
+from ...compiler.ir import Func, Operation, Return, Value, dims
 from ...compiler.targets import Tuning
 from ..context import PassContext
 
@@ -166,9 +166,9 @@ def _plan_tracks(buffers: list[tuple[_Buffer, int]]) -> list[_Track]:
 
 
 def _plan_slots(buffers: list[_Buffer]) -> int:
-    busy: list[tuple[float, int]] = []
-    for buffer in buffers:
-        slot = heapq.heappop(busy)[1] if busy and busy[0][0] < buffer.start else len(busy)
-        heapq.heappush(busy, (buffer.end, slot))
-        buffer.op.home, buffer.op.slot = "slot", slot
-    return len(busy)
+    """A slot grows to its largest buffer, so they are shared as tracks are, by typical sizes."""
+    tracks = _plan_tracks([(x, dims.estimate(x.op.result.type.nbytes)) for x in buffers])
+    for slot, track in enumerate(tracks):
+        for buffer, _ in track.buffers:
+            buffer.op.home, buffer.op.slot = "slot", slot
+    return len(tracks)

@@ -28,7 +28,7 @@ def _sliced(view: prim.View, tuning: Tuning) -> Operation | None:
     kept, size = dims.estimate(view.result.type.size), dims.estimate(x.type.size)
     if len(x.users) != 1 or 2 * kept > size or size - kept < tuning.min_sliced_off:
         return None
-    is_plain = layout.is_affine(index) and dims.is_positional(*index)
+    is_plain = layout.is_affine(index) and not any(map(dims.is_unbounded, index))
     return x.op if is_plain and x.block is view.block else None
 
 

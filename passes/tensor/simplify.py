@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ...compiler.analysis import folding, layout
+from ...compiler.analysis import costs, folding, layout
 from ...compiler.builders.builder import Builder
 from ...compiler.builders.tensor import Tensor
 from ...compiler.dialects import control, elementwise, prim
@@ -112,15 +112,16 @@ def _locate_along_memory(op: prim.Locate, context: PassContext) -> Replacement:
     length = x.shape[axis]
     if (
         axis != x.rank - 1
-        or not isinstance(length, int)
-        or not context.tuning.min_vector_argmax <= length < 2**31
+        or costs.likely_extent(length, context.tuning) < context.tuning.min_vector_argmax
     ):
         return None
     b = x.builder
     if x.dtype.kind == "f":
         x = x.eq(x).select(x, b.constant(elementwise.identity(combine, x.dtype)))
-    places = x.eq(x.reduce(combine, [axis], keep=True)).select(b.iota(length, DType.int32), length)
-    return [places.reduce("min", [axis]).cast(DType.int64).value]
+    dtype = DType.int32 if dims.is_nonneg(2**31 - 1 - length) else DType.int64
+    places = x.eq(x.reduce(combine, [axis], keep=True)).select(b.iota(length, dtype), length)
+    first = places.reduce("min", [axis])
+    return [(first if dims.is_nonneg(length - 1) else first.min(length)).cast(DType.int64).value]
 
 
 @RULES.on(prim.Contract)

@@ -111,6 +111,4 @@ def fingerprint(graph: GraphStore, request: Request) -> Iterator[bytes]:
         for node in table.ancestors(request.ends()):
             yield repr((node.name, node.inputs, node.controls, node.producer)).encode()
             yield b"" if node in graph.hashed else node.proto.SerializeToString(deterministic=True)
-        for _, function in sorted(table.library.protos.items()):
-            yield function.SerializeToString(deterministic=True)
-        yield from sorted(table.library.gradients)
+        yield table.library.digest

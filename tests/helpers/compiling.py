@@ -10,7 +10,7 @@ from tfnative.compiler import targets
 from tfnative.compiler.ir.dims import Reliance
 from tfnative.compiler.targets import TARGETS, Tuning
 from tfnative.passes import pipeline
-from tfnative.runtime.jit import native
+from tfnative.runtime.jit import native, objects
 from tfnative.runtime.jit.specialiser import Specialiser
 
 HOST = targets.host()
@@ -23,6 +23,7 @@ OPTIONAL_PASSES = [
     "hoist-products",
     "fold-scales",
     "push-slices",
+    "fuse-attention",
     "winograd",
     "split-products",
     "split-reductions",
@@ -57,6 +58,9 @@ EAGER_TUNING = Tuning(
     min_step_weights=0,
     min_winograd_products=0,
     min_winograd_gain=0,
+    min_shared_bytes=64,
+    min_cold_ops=0,
+    min_cost_per_cold_op=1,
 )
 
 
@@ -77,7 +81,11 @@ def natively(name):
 def own_cache():
     """An empty compile cache. The shared one cannot tell that the compiler has been patched."""
     native.support()  # it is compiled once for the process, so it must be the real host's
-    with TemporaryDirectory() as folder, mock.patch.dict(os.environ, TFNATIVE_CACHE_DIR=folder):
+    with (
+        TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, TFNATIVE_CACHE_DIR=folder),
+        mock.patch.object(objects, "_remembered", {}),
+    ):
         yield
 
 

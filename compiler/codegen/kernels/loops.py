@@ -137,10 +137,17 @@ class LoopWriter:
     def _transpose(self, op: loop.Transpose, buffer: Reg, tile: Reg) -> None:
         """Interleaves the two halves of the lines, once for each bit of `side`."""
         side, element, lines = op.side, arithmetic.storage(op.operands[0].dtype), []
+        length = None if op.length is None else self.scalar(op.length).resize("i32")
+        mask = None if length is None else self.f.iota(side, "i32") < length
         for line in range(side):
             self.symbols[op.line] = self.f.i64(line)
             address = self._address(buffer, element, op.index, self._guard(op))
-            lines.append(address.load(element, side))
+            zero = self.f.const(element, 0, side)
+            lines.append(
+                address.load(element, side)
+                if mask is None
+                else _masked("load", address, mask, zero)
+            )
         half = side // 2
         halves = [[k // 2 + start + k % 2 * side for k in range(side)] for start in (0, half)]
         for _ in range(half.bit_length()):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
+import marshal
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ....protos.attrs import decode
@@ -71,6 +74,12 @@ class FunctionLibrary:
         self._producers: dict[str, int] = {}
         self._functions: dict[str, LibraryFunction] = {}
         self._summaries: dict[str, Effects] = {}
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A hash of all that it holds."""
+        parts = [x.SerializeToString(deterministic=True) for _, x in sorted(self.protos.items())]
+        return hashlib.sha256(marshal.dumps([*parts, *sorted(self.gradients)], 2)).digest()
 
     def extended(self, library: Message, producer: int) -> FunctionLibrary:
         """A library with the functions of a FunctionDefLibrary too."""

@@ -9,7 +9,7 @@ import pytest
 import tfnative as tn
 from helpers import compiling
 from helpers.plain_graphs import Nodes
-from tfnative.runtime.jit import native
+from tfnative.compiler.codegen.objects import machine
 
 F32, F64, I32, I64 = np.float32, np.float64, np.int32, np.int64
 
@@ -160,13 +160,34 @@ def test_padding_that_masks_a_whole_part_of_a_wide_vector(name):
     x = g.placeholder(F32, (None, 19, 7))
     y = g.ops.transpose(g.ops.pad_v2(x, [[0, 0], [0, 2], [1, 2]], F32(1)), [0, 2, 1])
     value = np.full((2, 19, 7), 5, F32)
-    object_code = native.object_code
+    object_code = machine.object_code
     with (
         compiling.target(compiling.on_host(name)),
-        compiling.patched(native, "object_code", lambda text: object_code(text + ";alwaysinline")),
+        compiling.patched(
+            machine, "object_code", lambda x, *y: object_code(x + ";alwaysinline", *y)
+        ),
         tn.Session(g) as session,
     ):
         found = session.run(y, {x: value})
     np.testing.assert_array_equal(
         found, np.pad(value, [(0, 0), (0, 2), (1, 2)], constant_values=1).mT
     )
+
+
+@pytest.mark.parametrize("name", compiling.TARGETS)
+def test_code_for_long_rows_takes_short_ones(name):
+    """Woven windows, tiled transposes and a vectorised ArgMax, all for unknown sizes."""
+    g, random = tn.Graph(), np.random.default_rng(0)
+    x, matrix = g.placeholder(F32, (1, None, None, 24)), g.placeholder(F32, (None, None))
+    pooled = g.ops.max_pool(x, ksize=[1, 3, 3, 1], strides=[1] * 4, padding="SAME")
+    fetches = [pooled, g.ops.transpose(matrix, [1, 0]), g.ops.arg_max(matrix, 1)]
+    with compiling.target(compiling.on_host(name)), tn.Session(g) as session:
+        for shape in (100, 131), (3, 1), (2, 4), (17, 5), (0, 33):
+            image, value = (random.standard_normal(s, F32) for s in ((1, *shape, 24), shape))
+            found = session.run(fetches, {x: image, matrix: value})
+            padded = np.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-np.inf)
+            taps = [padded[:, i:, j:][:, : shape[0], : shape[1]] for i, j in np.ndindex(3, 3)]
+            for ours, expected in zip(
+                found, (np.max(taps, 0), value.T, value.argmax(1)), strict=True
+            ):
+                np.testing.assert_array_equal(ours, expected, strict=True)

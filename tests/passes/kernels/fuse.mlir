@@ -99,3 +99,16 @@
   %z = "prim.packed_contract"(%x, %p) {batch = 0, columns = 32, depth = 1, height = 6, strided_panels = true} : (tensor<6x5xf32>, tensor<2x5x16xf32>) -> tensor<6x32xf32>
   "tfn.return"(%z) : (tensor<6x32xf32>) -> ()
 }) : () -> ()
+
+// ----- an epilogue stays with its contraction, even if a transpose could compute it
+// AFTER: pack
+// CHECK: prim.packed_contract
+// CHECK-NEXT: prim.exp
+// CHECK: stored = "it ends the epilogue
+"tfn.func"() ({
+^bb0(%x: tensor<64x64xf32>):
+  %y = "prim.contract"(%x, %x) {batch = 0, depth = 1} : (tensor<64x64xf32>, tensor<64x64xf32>) -> tensor<64x64xf32>
+  %e = "prim.exp"(%y) : (tensor<64x64xf32>) -> tensor<64x64xf32>
+  %t = "prim.view"(%e) {index = [#tfn.dim<"i1">, #tfn.dim<"i0">], shape = [64, 64]} : (tensor<64x64xf32>) -> tensor<64x64xf32>
+  "tfn.return"(%t) : (tensor<64x64xf32>) -> ()
+}) : () -> ()

@@ -54,3 +54,15 @@
   %y = "prim.reshape"(%x) {shape = [2, 2]} : (!v) -> !w
   "tfn.return"(%y) : (!w) -> ()
 }) : () -> ()
+
+// ----- a contraction is loops around a tile, and threads share the outer one
+// AFTER: pack,fuse
+// CHECK: "loop.tile"
+// CHECK: depths = [512], height = 6, {{.*}}width = 16
+// CHECK: grain =
+// CHECK: tiled = "contract 1x512x512x512"
+"tfn.func"() ({
+^bb0(%x: tensor<512x512xf32>):
+  %y = "prim.contract"(%x, %x) {batch = 0, depth = 1} : (tensor<512x512xf32>, tensor<512x512xf32>) -> tensor<512x512xf32>
+  "tfn.return"(%y) : (tensor<512x512xf32>) -> ()
+}) : () -> ()

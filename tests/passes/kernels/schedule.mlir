@@ -31,23 +31,13 @@
   "tfn.return"(%y) : (!col) -> ()
 }) : () -> ()
 
-// ----- a contraction gets blocks that threads share
-// CHECK: block_rows = {{.*}}grain =
+// ----- not a contraction, which is scheduled already
+// AFTER: fuse,lower-loops
+// UNCHANGED
 "tfn.func"() ({
-^bb0(%x: !big):
-  %y = "prim.contract"(%x, %x) {batch = 0, depth = 1} : (!big, !big) -> !big
+^bb0(%x: !big, %w: tensor<32x512x16xf32>):
+  %y = "prim.packed_contract"(%x, %w) {batch = 0, columns = 512, depth = 1, height = 6} : (!big, tensor<32x512x16xf32>) -> !big
   "tfn.return"(%y) : (!big) -> ()
-}) : () -> ()
-
-// ----- batches that lie inside the rows are taken inside them
-// COUNT-2: loop.contract
-// COUNT-1: batches_inside = true
-"tfn.func"() ({
-^bb0(%x: tensor<512x4x32xf32>, %y: tensor<4x512x32xf32>, %w: tensor<4x32x16xf32>):
-  %t = "prim.view"(%x) {index = [#tfn.dim<"i1">, #tfn.dim<"i0">, #tfn.dim<"i2">], shape = [4, 512, 32]} : (tensor<512x4x32xf32>) -> tensor<4x512x32xf32>
-  %a = "prim.contract"(%t, %w) {batch = 1, depth = 1} : (tensor<4x512x32xf32>, tensor<4x32x16xf32>) -> tensor<4x512x16xf32>
-  %b = "prim.contract"(%y, %w) {batch = 1, depth = 1} : (tensor<4x512x32xf32>, tensor<4x32x16xf32>) -> tensor<4x512x16xf32>
-  "tfn.return"(%a, %b) : (tensor<4x512x16xf32>, tensor<4x512x16xf32>) -> ()
 }) : () -> ()
 
 // ----- a serial loop gets neither

@@ -27,3 +27,11 @@
   %y = "prim.exp"(%x) : (!big) -> !big
   "tfn.return"(%y) : (!big) -> ()
 }) : () -> ()
+
+// ----- the last tile of an unknown size is cut short
+// CHECK: "loop.transpose"{{.*}}length =
+"tfn.func"() ({
+^bb0(%x: tensor<512x?xf32, {dims = ["s0"]}>):
+  %y = "prim.view"(%x) {index = [#tfn.dim<"i1">, #tfn.dim<"i0">], shape = [#tfn.dim<"s0">, 512]} : (tensor<512x?xf32, {dims = ["s0"]}>) -> tensor<?x512xf32, {dims = ["s0"]}>
+  "tfn.return"(%y) : (tensor<?x512xf32, {dims = ["s0"]}>) -> ()
+}) {defines = ["s0"]} : () -> ()

@@ -40,3 +40,13 @@
   %y = "prim.reduce"(%a) {axes = [3, 4], combine = "max"} : (tensor<128x128x64x3x3xf32>) -> tensor<128x128x64xf32>
   "tfn.return"(%y) : (tensor<128x128x64xf32>) -> ()
 }) : () -> ()
+
+// ----- a row of unknown length keeps a plain loop, for when it is short
+// COUNT-5: loop.store
+// COUNT-2: kind = "max"
+"tfn.func"() ({
+^bb0(%x: tensor<130x?x64xf32, {dims = ["s0"]}>):
+  %a = "prim.view"(%x) {index = [#tfn.dim<"i0 + i3">, #tfn.dim<"i1 + i4">, #tfn.dim<"i2">], shape = [128, #tfn.dim<"s0 - 2">, 64, 3, 3]} : (tensor<130x?x64xf32, {dims = ["s0"]}>) -> tensor<128x?x64x3x3xf32, {dims = ["s0 - 2"]}>
+  %y = "prim.reduce"(%a) {axes = [3, 4], combine = "max"} : (tensor<128x?x64x3x3xf32, {dims = ["s0 - 2"]}>) -> tensor<128x?x64xf32, {dims = ["s0 - 2"]}>
+  "tfn.return"(%y) : (tensor<128x?x64xf32, {dims = ["s0 - 2"]}>) -> ()
+}) {defines = ["s0"]} : () -> ()

@@ -33,3 +33,13 @@
   %r = "prim.view"(%y) {index = [#tfn.dim<"i0">, #tfn.dim<"i1">], shape = [64, 8]} : (!y) -> !x
   "tfn.return"(%r) : (!x) -> ()
 }) : () -> ()
+
+// ----- the last of an unknown number of rows
+// CHECK: "prim.view"(%arg0)
+// CHECK-NEXT: "prim.contract"{{.*}} -> tensor<128xf32>
+"tfn.func"() ({
+^bb0(%x: tensor<?x8xf32, {dims = ["s0"]}>, %w: !w):
+  %y = "prim.contract"(%x, %w) {batch = 0, depth = 1} : (tensor<?x8xf32, {dims = ["s0"]}>, !w) -> tensor<?x128xf32, {dims = ["s0"]}>
+  %r = "prim.view"(%y) {index = [#tfn.dim<"s0 - 1">, #tfn.dim<"i0">], shape = [128]} : (tensor<?x128xf32, {dims = ["s0"]}>) -> tensor<128xf32>
+  "tfn.return"(%r) : (tensor<128xf32>) -> ()
+}) {defines = ["s0"]} : () -> ()

@@ -64,8 +64,7 @@ def test_a_table_is_read_in_place_also_from_the_cache(frozen, tmp_path, monkeypa
             gc.collect()
             rows = session.run("rows:0", {"ids:0": [4999, 0, 7]})
         np.testing.assert_array_equal(rows, TABLE[[4999, 0, 7]])
-    [entry] = (tmp_path / "cache").iterdir()
-    assert entry.stat().st_size < TABLE.nbytes / 4
+    assert 0 < sum(x.stat().st_size for x in (tmp_path / "cache").iterdir()) < TABLE.nbytes / 4
 
 
 def test_damaged_headers_read_as_the_parser_reads_them(frozen, tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tfnative as tn
+from tfnative.compiler.codegen.objects import machine
 from tfnative.runtime.jit.weights import CONSTANTS
 from tfnative.runtime.session.session import executor_of
 
@@ -67,3 +68,46 @@ def test_a_packed_variable_is_shared_and_follows_its_changes(threads):
             for found, sign in zip(results, [1, -1] * threads, strict=True):
                 np.testing.assert_allclose(found, sign * X @ value, atol=1e-4)
         assert len(executor_of(session).variables.derived.held()) == 1
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_panels_stand_in_for_a_variable_until_code_needs_it(transposed, tmp_path):
+    first, second = RANDOM.standard_normal((2, 192, 101), np.float32)
+    g = tn.Graph()
+    x = g.placeholder(np.float32, (None, 192))
+    w = g.variable(first.T if transposed else first, name="w")
+    y = g.ops.mat_mul(x, w, transpose_b=transposed)
+    new = g.placeholder(np.float32, w.shape)
+    with tn.Session(g) as session, tn.Session(g) as other:
+        other.run(g.ops.assign_variable_op(w, new), {new: second.T if transposed else second})
+        other.save(tmp_path / "second")
+        session.run_init()
+        [cell] = executor_of(session).variables.cells()[:-1]
+        np.testing.assert_allclose(session.run(y, {x: X}), X @ first, atol=1e-4)
+        assert cell.native.data is None
+        session.save(tmp_path / "first")
+        session.restore(tmp_path / "second")
+        assert cell.native.data is None
+        np.testing.assert_allclose(session.run(y, {x: X}), X @ second, atol=1e-4)
+        session.restore(tmp_path / "first")
+        np.testing.assert_array_equal(session.run(w + 0), first.T if transposed else first)
+        session.run(g.ops.assign_add_variable_op(w, w + 0))
+        np.testing.assert_allclose(session.run(y, {x: X}), 2 * X @ first, atol=1e-4)
+
+
+def test_other_weights_and_fetches_reuse_the_kernels(own_cache, monkeypatch):
+    sources, object_code = [], machine.object_code
+    for reused in False, True:
+        g, x, _, y = product(value := weights(), frozen=True)
+        y = g.ops.erf(y * 0.0173)
+        with tn.Session(g) as session:
+            monkeypatch.setattr(
+                machine, "object_code", lambda *a: sources.append(a[0]) or object_code(*a)
+            )
+            session.run(y, {x: X})
+            assert bool(sources) != reused
+            sources.clear()
+            found = session.run([g.ops.shape(x), y], {x: X})[1]
+            assert not any("fmuladd" in source for source in sources)
+            sources.clear()
+        assert found.shape == (X @ value).shape

@@ -31,6 +31,7 @@ class Specialisation:
     stored: Stored = _nothing_stored
     reliance: Reliance = Reliance.NONE
     sizes_vary: bool = False  # whether other code for the same model has other sizes
+    denied: frozenset[str] = frozenset()  # the suppositions that runs have refuted
     has_session: bool = False  # which can hold one copy of what derives from its variables
 
 

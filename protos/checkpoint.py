@@ -236,7 +236,7 @@ def _live_index(prefix: str) -> str:
     try:
         tensors = read_bundle(_table_bytes(index), prefix)[0].values()
         for tensor in tensors:
-            if tensor.dtype.kind != "O" or tensor.dtype is DType.string:
+            if not tensor.dtype.is_handle:
                 for load in tensor.pieces.values():
                     load()
     except (DataLossError, NotFoundError, FileNotFoundError):

@@ -29,7 +29,7 @@ class DType(Enum):
     uint8 = (4, "u", 1)
     int16 = (5, "i", 2)
     int8 = (6, "i", 1)
-    string = (7, "O", 8)
+    string = (7, "O", 16)  # in native code, a pointer and a length
     complex64 = (8, "c", 8)
     int64 = (9, "i", 8)
     bool = (10, "b", 1)
@@ -60,6 +60,16 @@ class DType(Enum):
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def is_handle(self) -> bool:
+        """Whether its elements stand for something that is no array, such as a list."""
+        return self.kind == "O" and self is not DType.string
+
+    @property
+    def exposed(self) -> DType:
+        """That in which such tensors are fed and fetched. NumPy lacks bfloat16."""
+        return DType.float32 if self is DType.bfloat16 else self
 
     @property
     def numpy(self) -> np.dtype[Any]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from .errors import DataLossError
-from .schema import Message, VariableDef
+from .errors import DataLossError, InvalidArgumentError
+from .schema import AssetFileDef, Message, VariableDef
+from .tensors import to_numpy
 
 CHECKPOINT_PREFIX = "variables/variables"  # within a SavedModel's folder
 
@@ -28,12 +31,17 @@ class Signature:
 
     inputs: dict[str, str]
     outputs: dict[str, str]
+    defaults: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # of inputs
 
 
 def signatures(meta_graph: Message) -> dict[str, Signature]:
     """The signatures that can be called, sorted by name."""
     return {
-        name: Signature(_tensor_names(signature.inputs), _tensor_names(signature.outputs))
+        name: Signature(
+            _tensor_names(signature.inputs),
+            _tensor_names(signature.outputs),
+            {key: to_numpy(value) for key, value in signature.defaults.items()},
+        )
         for name, signature in sorted(meta_graph.signature_def.items())
         if name not in (_INIT_SIGNATURE, _TRAIN_SIGNATURE)
     }
@@ -88,3 +96,19 @@ def variables(meta_graph: Message, collection: str = "variables") -> list[Messag
         VariableDef(variable_name=name, initializer_name=f"{name.partition(':')[0]}/Assign")
         for name in _collection(meta_graph, collection, "node_list")
     ]
+
+
+def assets(meta_graph: Message, folder: Path) -> dict[str, bytes]:
+    """The path of each of the model's files, by the tensor that takes it."""
+    listed = list(meta_graph.asset_file_def) or [
+        _parse(AssetFileDef, each.value, "saved_model_assets")
+        for each in _collection(meta_graph, "saved_model_assets", "any_list")
+    ]
+    for each in listed:
+        name = PureWindowsPath(each.filename)  # it knows both kinds of separator
+        if name.anchor or ".." in name.parts:
+            raise InvalidArgumentError(
+                f"the asset {each.filename!r} lies outside {folder / 'assets'}; "
+                "export the model again with its assets"
+            )
+    return {x.tensor_info.name: os.fsencode(folder / "assets" / x.filename) for x in listed}

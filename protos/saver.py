@@ -13,6 +13,12 @@ from .schema import AttrValue, Message
 from .tensors import to_numpy
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
+MUTABLE_TABLE_OPS = (
+    *(f"MutableHashTable{kind}" for kind in ("", "V2", "OfTensors", "OfTensorsV2")),
+    "MutableDenseHashTableV2",
+)
+TABLE_OPS = ("HashTable", "HashTableV2", *MUTABLE_TABLE_OPS)
+IMPORT_OPS = ("LookupTableImport", "LookupTableImportV2")
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
 RESTORE_OPS = ("Restore", "RestoreSlice", "RestoreV2")
 SAVE_OPS = ("Save", "SaveSlices", "SaveV2")
@@ -41,6 +47,7 @@ class CallScope:
     caller: CallScope | None = None
     arguments: Mapping[str, str] = field(default_factory=dict)  # the caller's input for each
     number: int = 0  # tells the calls apart
+    prefix: str = ""  # of its nodes' names, once they are inlined
     calls: dict[str, CallScope] = field(default_factory=dict)
 
 
@@ -95,7 +102,10 @@ class Saver:
             names = [argument.name for argument in function.signature.input_arg]
             nodes = {each.name: each for each in function.node_def}
             arguments = dict(zip(names, node.input, strict=False))
-            scope.calls[node.name] = CallScope(nodes, function, scope, arguments, self._calls)
+            prefix = f"{scope.prefix}{node.name}/"
+            scope.calls[node.name] = CallScope(
+                nodes, function, scope, arguments, self._calls, prefix
+            )
         return scope.calls.get(node.name)
 
     def source(self, scope: CallScope, node: Message, position: int) -> SaverOutput:
@@ -183,6 +193,12 @@ def _result(function: Message, output: str | int) -> str:
 def texts(strings: Array) -> list[str]:
     """The elements of a string tensor, spelled as a checkpoint's keys are."""
     return [each.decode("utf-8", "surrogateescape") for each in strings.reshape(-1)]
+
+
+def shared_name(node: str, container: str, shared: str) -> str:
+    """The name of the variable or table that a node with these attributes stands for."""
+    name = node if shared in ("", ANONYMOUS) else shared
+    return name if container in ("", "localhost") else f"{container}::{name}"
 
 
 def default_places(nodes: Iterable[Message], variables: Iterable[Message] = ()) -> dict[str, Place]:

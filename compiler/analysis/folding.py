@@ -85,7 +85,9 @@ def fold(op: Primitive, operands: Sequence[Value], type: Type) -> Array | None:
         if (found := known(operand)) is None:
             return None
         arrays.append(found)
-    if type.dtype is not DType.string and any(array.dtype.kind == "O" for array in arrays):
+    if any(
+        y.dtype.kind == "O" and x.dtype.kind != "O" for x, y in zip(operands, arrays, strict=True)
+    ):
         found = _fold_symbolic(op, arrays, type, operands[0].dtype)
         return found if found is None or all(_is_tame(x, type.dtype) for x in found.flat) else None
     with np.errstate(all="ignore"), suppress(MemoryError):  # NumPy may spell a broadcast out

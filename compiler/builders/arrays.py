@@ -58,8 +58,8 @@ class EntryState(NamedTuple):
 
 
 def stored_as(dtype: DType) -> DType:
-    """The older kinds of handle are strings to TensorFlow."""
-    return DType.resource if dtype is DType.string else dtype
+    """The older kinds of handle are strings to TensorFlow, and its ragged variants are ours."""
+    return DType.resource if dtype.kind == "O" else dtype
 
 
 class ArrayHandle:

@@ -28,8 +28,12 @@ class Assumptions:
     """
 
     def __init__(
-        self, hints: Mapping[str, int] | None = None, reliance: Reliance = Reliance.NONE
+        self,
+        hints: Mapping[str, int] | None = None,
+        reliance: Reliance = Reliance.NONE,
+        denied: frozenset[str] = frozenset(),
     ) -> None:
+        self.denied = denied  # the suppositions that are to be answered with no
         self.hints, self._reliance = dict(hints or {}), reliance
         self.guards: dict[Dim, None] = {}
         self._definitions: dict[str, Dim] = {}  # of named sizes, in the arguments' symbols

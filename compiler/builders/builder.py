@@ -17,7 +17,7 @@ from ..dialects.elementwise import Name
 from ..dialects.primitive import Primitive
 from ..ir import Block, Dim, Expr, Operation, Shape, Type, Value, dims
 from ..ir.dims import SymbolKind
-from . import complexes
+from . import calls, complexes
 from .assumptions import Assumptions, NeedsValue
 from .tensor import Operand, Tensor
 
@@ -120,7 +120,10 @@ class Builder:
     # Sources
 
     def constant(self, contents: Any, dtype: DType | None = None) -> Tensor:
-        """A tensor from an array, a number, a Dim or nested lists of them."""
+        """A tensor from an array, a number, a Dim or nested lists of them. A string 0 is empty."""
+        if dtype is DType.string:
+            strings = np.asarray(b"" if isinstance(contents, int) else contents, object)
+            return self.prim(prim.Constant(value=strings))
         array = np.asarray(contents)
         if array.dtype.kind == "O" and any(isinstance(each, Expr) for each in array.flat):
             values = tuple(each if isinstance(each, Expr) else int(each) for each in array.flat)
@@ -163,6 +166,8 @@ class Builder:
             return complexes.apply(function, xs)
         xs = xs if function == "select" else [x.widened() for x in xs]
         shape = self.broadcast_shape(*(x.shape for x in xs))
+        if dtype is DType.string and function != "select":
+            return calls.apply(function, xs[0], xs[1], shape)
         result = self.prim(prim.ELEMENTWISE[function](), *(x.broadcast_to(shape) for x in xs))
         return result if result.dtype.kind in "bc" else result.cast(dtype)
 

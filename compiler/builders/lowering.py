@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from ...protos.dtypes import DType
+from ...protos.errors import UnimplementedError
 from ...protos.values import PartialShape
-from ..ir import Block
+from ..dialects import calls, control, state
+from ..ir import Block, Dim
 from .assumptions import Assumptions
 from .facts import Facts
 from .flow import FlowBuilder
@@ -21,6 +23,27 @@ class Lowering(FlowBuilder):
         super().__init__(block, assumptions, facts)
         self.variables = VariableTracker(self, stored)
         self.streams: dict[str, tuple[int, int]] = {}  # the seeds of each random stream's variable
+        self.tables: dict[str, object] = {}  # what their ops declare, by their variables
+
+    def suppose(self, condition: Dim, what: str) -> bool:
+        """An answer to a question on data that decides a rank, with a check that it is right.
+
+        Where it is wrong, a session goes on to code that was compiled for the other answer.
+        """
+        if (holds := self.decide(condition)) is not None:
+            return holds
+        key = f"{self.loc}: {what}"
+        answer = key not in self.assumptions.denied
+        check = control.Check(
+            condition=condition if answer else 1 - condition,
+            error=UnimplementedError.__name__,
+            message=f"a rank depends on {what}, and only the other rank is compiled here",
+        )
+        earlier = (op for block in self._open for op in block.walk())
+        if not any(isinstance(op, state.Change) or calls.prints(op) for op in earlier):
+            check.supposes = key
+        self.op(check)
+        return answer
 
     def stream(self, step: Tensor, seed: int, seed2: int) -> Tensor:
         """This node's Philox key and the two halves of its counter, which then moves by `step`."""

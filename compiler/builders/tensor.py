@@ -11,12 +11,15 @@ from ..analysis import folding
 from ..dialects import prim
 from ..dialects.elementwise import Name, Reducer
 from ..dialects.primitive import Primitive
-from ..ir import Dim, Expr, Shape, Type, Value, dims
+from ..ir import Dim, Expr, Operation, Shape, Type, Value, dims
 
 
 class TensorSource(Protocol):
     """What a Tensor, and code that has only a Tensor, may ask of its Builder."""
 
+    def op(
+        self, op: Operation, operands: Iterable[Tensor] = (), types: Iterable[Type] = ()
+    ) -> list[Tensor]: ...
     def prim(self, op: Primitive, *operands: Tensor) -> Tensor: ...
     def apply(self, function: Name, *operands: Operand) -> Tensor: ...
     def constant(self, contents: Any, dtype: DType | None = None) -> Tensor: ...

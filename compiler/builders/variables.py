@@ -10,7 +10,9 @@ from ...protos.dtypes import Array, DType
 from ...protos.errors import FailedPreconditionError, InvalidArgumentError
 from ...protos.values import PartialShape
 from ..dialects import state
+from ..dialects.calls import Update
 from ..ir import Dim, HandleKind, Shape, Site, tensor
+from . import calls
 from .facts import Summary
 from .flow import FlowBuilder
 from .tensor import Tensor
@@ -43,6 +45,9 @@ class Status:
     value: Tensor | None = None
 
 
+_TABLE = Status(Summary(DType.uint8, (None,)), True)
+
+
 class VariableTracker:
     """Follows each variable through the program as it is built.
 
@@ -64,6 +69,16 @@ class VariableTracker:
         site = Site(HandleKind.REFERENCE if ref else HandleKind.VARIABLE, name)
         return self._b.op(state.Handle(), [], [tensor(DType.resource, (), site)])[0]
 
+    def table(self, name: str) -> Tensor:
+        """A variable of bytes that only routines look into. It starts with none."""
+        return self.handle(name + state.TABLE_SUFFIX, DType.uint8)
+
+    def update(self, handle: Tensor, routine: str, *args: calls.Argument) -> None:
+        """Call a routine that changes a table."""
+        name = self.name(handle)
+        calls.call(self._b, routine, *args, op=Update(routine=routine, variable=name))
+        self.statuses[name] = _TABLE
+
     def name(self, handle: Tensor) -> str:
         site = handle.type.site
         if site is None or not site.kind.is_variable:
@@ -78,12 +93,14 @@ class VariableTracker:
             if isinstance(found := self._stored(name), MaybeSet | Frozen):
                 self._unchecked[name] = found
             else:
-                self.expected[name] = found
+                self.expected[name] = PartialShape() if state.is_table(name) else found
         unchecked = self._unchecked.get(name)
         if isinstance(unchecked, Frozen):
             return Status(Summary(self.dtypes[name], unchecked.value.shape), True)
         if unchecked:
             self.expected[name] = PartialShape()
+        if state.is_table(name):
+            return _TABLE
         shape = unchecked.shape if unchecked else self.expected[name]
         if shape is None or shape.dims is None:
             return Status(None, False)
@@ -134,6 +151,8 @@ class VariableTracker:
 
     def assign(self, handle: Tensor, value: Tensor) -> None:
         name = self.name(handle)
+        if state.is_table(name):
+            raise InvalidArgumentError("expected a variable, not a lookup table")
         if value.dtype is not self.dtypes[name]:
             message = f"the variable {name!r} is {self.dtypes[name]}, not {value.dtype}"
             raise InvalidArgumentError(message)
@@ -142,7 +161,7 @@ class VariableTracker:
 
     def unset(self, handle: Tensor) -> None:
         self._b.op(state.Unset(variable=(name := self.name(handle))))
-        self.statuses[name] = Status(None, False)
+        self.statuses[name] = _TABLE if state.is_table(name) else Status(None, False)
 
     def join(self, before: dict[str, Status], paths: Iterable[dict[str, Status]]) -> None:
         """Go on from where `paths` meet, all of which started from `before`."""

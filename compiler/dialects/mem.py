@@ -11,7 +11,7 @@ from typing import ClassVar, Literal
 
 from ...protos.dtypes import Array
 from ..ir import Dim, Operation, Stage, Trait, Value
-from ..ir.definitions import Symbols, expect
+from ..ir.definitions import MANY, Symbols, expect
 from ..ir.types import Elided
 from .control import ON_BUFFERS
 
@@ -76,6 +76,14 @@ class Copy(MemOp, name="mem.copy", operands=2, results=0, traits=Trait.EFFECT):
     @property
     def written(self) -> tuple[Value, ...]:
         return self.operands[1:]
+
+
+class Collect(MemOp, name="mem.collect", operands=MANY, results=0, traits=Trait.EFFECT):
+    """Ends an iteration. It may free the loop's strings, but for these and those of arrays."""
+
+    @property
+    def written(self) -> tuple[Value, ...]:
+        return self.operands
 
 
 class Define(MemOp, name="mem.define", results=0, traits=Trait.EFFECT):

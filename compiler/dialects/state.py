@@ -10,6 +10,12 @@ from ..ir.definitions import Symbols, expect
 from . import mem
 from .control import LOWERED, ON_BUFFERS, ON_TENSORS, Structured
 
+TABLE_SUFFIX = " (table)"
+
+
+def is_table(variable: str) -> bool:
+    return variable.endswith(TABLE_SUFFIX)
+
 
 class Handle(Operation, name="state.handle", results=1, stages=ON_TENSORS):
     """A handle. Its value means nothing: its type says what it points to."""
@@ -87,6 +93,10 @@ class Fill(Change, mem.Opening, name="state.fill", results=1, stages=ON_BUFFERS)
     """Like Assign, but gives the memory to be filled."""
 
     fills = True
+
+
+class Keep(Change, name="state.keep", operands=1, stages=ON_BUFFERS):
+    """Like Assign, for strings: the variable gets its own copy of their bytes."""
 
 
 class Cached(Structured, name="state.cached", operands=0):

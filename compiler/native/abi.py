@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
-from .language.subset import Address, Bytes, Ptr, Record, ambient, record
+from .language.subset import Address, Bytes, Inline, Ptr, Record, ambient, record
 
 ACCEPTS_SYMBOL, RUN_SYMBOL = "tfn_accepts", "tfn_run"
 
@@ -26,6 +26,7 @@ MAX_FAULT_VALUES = 32
 MESSAGE_BYTES = 2048
 HUGE_PAGE = 2 << 20  # memory of this size or more asks for huge pages, which spare the TLB
 SHARED_HEADER = 64
+ESCAPED = -1  # as a context's error: a Python exception is on its way
 UNSET = -1  # the rank of a variable that has no value
 
 # What `Context.poll` answers, other than 0 for "go on". They are also the first three faults.
@@ -94,6 +95,13 @@ class Context(Record):
     outer: Context  # the run whose signal handler started this one
     is_lent: int
     lent_versions: int
+    chunk: Address  # the newest of the heap of strings; see heap.py
+    heap_start: Bytes
+    heap_top: Bytes
+    heap_end: Bytes
+    heap_bytes: int
+    ask: Callable[[Context, bytes, bytes], int]  # gives the size of Python's answer, in `spare`
+    spare: Inline[SlotRecord]
     fault_values: Annotated[Ptr[int], MAX_FAULT_VALUES]
     error: int  # the code of the one that a routine has raised, or 0
     message_size: int

@@ -24,6 +24,7 @@ class ArrayEntry(Record):
     state: int
     offset: int
     bytes: int
+    strings: int  # how many the element holds
     sizes: Annotated[Ptr[int], RECORDED_SIZES]
 
 
@@ -84,14 +85,15 @@ def resize(array: Array, size: int) -> Address:
     return entries
 
 
-def place(array: Array, entry: ArrayEntry, size: int) -> Address:
+def place(array: Array, entry: ArrayEntry, size: int, is_text: int) -> Address:
     """Room for an element of so many bytes."""
-    size = (size + 7) & -8
+    size, strings = (size + 7) & -8, size // 16 if is_text else 0
     if not entry.offset or size > entry.bytes:
         if not reserve(array.data, array.used + size, True):
             return NULL
         entry.offset, entry.bytes = array.used, size
         array.used += size
+    entry.strings = strings
     return array.data.data + entry.offset
 
 

@@ -123,7 +123,7 @@ def after_fork(cell: CellRecord, is_child: int) -> None:
     """A cell that was being written has no value in the child."""
     if is_child:
         if cell.lock == WRITER:  # its writer may have freed the memory, too
-            cell.data, cell.capacity = NULL, 0
+            cell.data, cell.capacity, cell.sizes[0] = NULL, 0, 0
             cell.rank, cell.version = UNSET, cell.version + 1
         cell.lock, cell.gate = 0, 0
     elif cell.is_held_for_fork:

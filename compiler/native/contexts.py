@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import arrays
+from . import arrays, heap
 from .abi import Context, SharedRecord
 from .language.subset import NULL, exchange, load, publish, ref
 from .memory import release, slots_of
@@ -12,6 +12,7 @@ from .system import deallocate, flush_denormals, free, getpid, sched_yield, set_
 def begin_run(context: Context) -> int:
     """Gives what `end_run` takes."""
     context.array_link, context.error = ref(context.arrays), 0
+    heap.reset(context)
     return flush_denormals(True)
 
 
@@ -54,5 +55,7 @@ def free_context(context: Context) -> None:
         for number in range(context.slots):
             release(slots_of(context)[number])
         arrays.free_all(context)
+        heap.free_all(context)
+        release(context.spare)
         deallocate(context.arena)
         free(context)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..codegen.llvm.writer import Function, Reg
-from . import abi, arrays, cells, contexts, memory, panels, pool, sort, system
+from . import abi, arrays, cells, contexts, heap, memory, panels, pool, sort, system
 from .language.types import signature_of
 
 SUPPORT: tuple[Callable[..., Any], ...] = (  # each after those that it calls
@@ -17,6 +17,7 @@ SUPPORT: tuple[Callable[..., Any], ...] = (  # each after those that it calls
     arrays.resize,
     arrays.duplicate,
     arrays.place,
+    heap.unpack,
     cells.leave,
     cells.enter,
     cells.before_fork,

@@ -6,11 +6,16 @@ from ...protos.dtypes import DType
 from ...protos.values import PartialShape
 from ..analysis import folding
 from ..builders.builder import Builder, shape_text
+from ..builders.calls import effect
+from ..builders.lowering import Lowering
 from ..builders.tensor import Tensor
 from ..ir import dims
 from .gradients import Backward, Gradients, Sym, gradient, no_gradient
 from .math.logic import is_finite
 from .registry import op
+from .strings.numbers import concatenated, summary
+
+FAILED = "assertion failed: "
 
 
 def _literal(text: object) -> str:
@@ -20,22 +25,28 @@ def _literal(text: object) -> str:
 
 
 @op("Assert", "condition: bool, data: *T ->", stateful=True, exact=True)
-def assert_true(b: Builder, condition: Tensor, data: list[Tensor], *, summarize: int = 3) -> None:
-    """The message shows the data that is constant, and integer scalars."""
+def assert_true(b: Lowering, condition: Tensor, data: list[Tensor], *, summarize: int = 3) -> None:
     b.require_rank(condition, 0, "the condition")
     parts, values = [], []
     for x in data:
-        known = folding.known(x.value)
-        if known is not None and (x.dtype is DType.string or known.dtype.kind != "O"):
-            count = known.size if summarize < 0 else summarize
-            shown = " ".join(map(_literal, known.flat[:count]))
-            parts.append(shown + "..." * (known.size > count))
-        elif x.rank == 0 and x.dtype.kind in "biu":
+        if x.rank == 0 and x.dtype.kind in "biu" and summarize:
             parts.append("{}")
             values.append(x)
-        else:
-            parts.append(f"a {x.dtype} tensor")
-    b.require(condition, "assertion failed: " + " ".join(f"[{part}]" for part in parts), *values)
+        elif (
+            x.rank == 0 and x.dtype is DType.string and (text := folding.known(x.value)) is not None
+        ):
+            parts.append(_literal(text.item()))
+    if len(parts) == len(data):
+        b.require(condition, FAILED + " ".join(f"[{part}]" for part in parts), *values)
+        return
+
+    def fail() -> None:
+        pieces = [y for x in data for y in (" [", summary(b, x, summarize), "]")]
+        effect(b, "printing.fail", concatenated(b, FAILED.rstrip(), *pieces))
+
+    holds = b.integer(condition)
+    b.when(1 - holds, fail)
+    b.require(holds, FAILED)  # for later rules, which may then leave the rest out
 
 
 no_gradient("Assert")

@@ -34,7 +34,7 @@ class StandIn(Tensor):
 
     @staticmethod
     def of(b: Builder, dtype: DType) -> StandIn:
-        if dtype.kind != "O":
+        if not dtype.is_handle:
             return StandIn(b, b.constant(0, dtype).value)
         return StandIn(
             b,

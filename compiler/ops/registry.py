@@ -45,7 +45,7 @@ MAX_LIST_LENGTH = 2**20  # of an op's inputs or outputs
 
 # The words for sets of dtypes, with the letters of `DType.kind`.
 KINDS = {"bool": "b", "integer": "iu", "float": "f", "complex": "c", "quantized": "q"}
-KINDS |= {"real": "iuf", "number": "iufc", "any": "biufcqO"}
+KINDS |= {"real": "iuf", "number": "iufc", "string": "O", "any": "biufcqO"}
 _INDEX_TYPES = """Index TI Targmax Taxis Tblock_shape Tcrops Tdim Tidx Tindex Tindices Tk Tlabels
     Tlen Tmultiples Tnumsegments Tpaddings Tperm Tseed Tsegmentids Tshape Tshift index_type out_idx
     out_type output_dtype output_type shape_type"""
@@ -147,7 +147,10 @@ class OpDef:
 
     def _check_dtypes(self, attrs: Mapping[str, Any]) -> None:
         for name, kinds in self.kinds.items():
-            if isinstance(dtype := attrs[name], DType) and dtype.kind not in kinds:
+            dtype = attrs[name]
+            if isinstance(dtype, DType) and (
+                dtype.kind not in kinds or (dtype.is_handle and self.dtype_words[name] != "any")
+            ):
                 error = InvalidArgumentError if dtype.kind in "biuf" else UnimplementedError
                 wanted = " or ".join(self.dtype_words[name].split())
                 raise error(

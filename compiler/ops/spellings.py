@@ -162,8 +162,7 @@ refuse_gradient("FusedPadConv2D FusedResizeAndPadConv2D")
 
 op("GuaranteeConst", PLAIN, exact=True)(lambda b, x: x)
 op("DeepCopy", "x: T -> y: T", exact=True)(lambda b, x: x)
-op("Print", "input: T, data: *U -> output: T", exact=True)(lambda b, x, data: x)  # prints nothing
-gradient("GuaranteeConst DeepCopy Print")(lambda d, *_: d.dy)
+gradient("GuaranteeConst DeepCopy")(lambda d, *_: d.dy)
 
 
 @op("ParallelConcat", "values: N*T -> output: T", exact=True)

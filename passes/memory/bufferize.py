@@ -9,10 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...compiler.dialects import array, control, loop, mem, prim, state
+from ...compiler.dialects import array, calls, control, loop, mem, prim, state
 from ...compiler.ir import Block, Dim, Func, Operation, Type, Value, dims
 from ...protos.dtypes import DType
-from ...protos.errors import UnimplementedError
 from ..context import PassContext
 
 _SLOT = Type("memref", DType.int8, ())
@@ -21,18 +20,39 @@ _SLOT = Type("memref", DType.int8, ())
 def bufferize(func: Func, context: PassContext) -> None:
     for arg in func.body.args:
         arg.type = arg.type.as_memref()
+    _own_strings(func)
     _convert(func.body)
     leave = func.body.terminator
     known = set(func.defines)
     results = []
     for number, x in enumerate(leave.operands):
-        if dims.symbols(*x.shape) <= known:
+        if dims.symbols(*x.shape) <= known and x.dtype is not DType.string:
             made = mem.Result(number=number).build([], [x.type])
             results.append(func.body.insert(made, func.body.first).result)
         else:  # the caller copies it out once the variables are unlocked, so it needs its own
             results.append(_add(leave, mem.Alloc(), [], x.type))
         _copy(leave, x, results[-1])
     leave.set_operands(results)
+
+
+def _own_strings(func: Func) -> None:
+    """The bytes of a variable's strings last only until it is assigned, or its lock released."""
+    reads = [op for op in func.find(state.Read) if op.result.dtype is DType.string]
+    written, leave = state.written_by(func), func.body.terminator
+
+    def owned(x: Value, at: Operation) -> Value:
+        made = calls.Call(routine="text.owned").build([x], [x.type], loc=at.loc)
+        return at.block.insert(made, at).result
+
+    for op in (each for each in reads if each.variable in written):
+        assert op.next is not None
+        op.result.replace_with(copy := owned(op.result, op.next))
+        assert copy.op is not None
+        copy.op.set_operands([op.result])
+    if reads:
+        leave.set_operands(
+            [owned(x, leave) if x.dtype is DType.string else x for x in leave.operands]
+        )
 
 
 def _add(at: Operation, op: Operation, operands: Sequence[Value], type: Type) -> Value:
@@ -62,12 +82,14 @@ def _convert(block: Block) -> None:
                     offset=offset if (offset := op.contiguous_offset()) is not None else 0
                 )
                 op.replace_with([_add(op, view, op.operands, op.result.type)])
-            case prim.Constant() if op.result.dtype is DType.string:
-                message = f"node {op.loc!r}: strings cannot be computed with"
-                raise UnimplementedError(message, op.loc)
+            case calls.Call():
+                _convert_call(op)
             case prim.Constant() | state.Handle():
                 value = op.value if isinstance(op, prim.Constant) else np.zeros((), np.int64)
                 op.replace_with([_add(op, mem.Constant(value=value), [], op.result.type)])
+            case state.Assign() if op.operands[0].dtype is DType.string:
+                op.block.insert(state.Keep(variable=op.variable).build(op.operands, loc=op.loc), op)
+                op.erase()
             case state.Assign() | array.Write():
                 *handle, x = op.operands
                 _copy(op, x, _add(op, _opening(op), handle, x.type))
@@ -118,6 +140,19 @@ def _convert_kernel(op: loop.Kernel) -> None:
         op.erase()
 
 
+def _convert_call(op: calls.Call) -> None:
+    assert op.next is not None
+    after, growing = op.next, [x for x in op.results if op.grows(x)]
+    fixed = {x: _add(op, mem.Alloc(), [], x.type) for x in op.results if x not in growing}
+    slots = {x: _add(op, mem.Slot(), [], _SLOT) for x in growing}
+    for x in op.results:
+        x.replace_with(fixed[x] if x in fixed else _add(after, mem.Open(), [slots[x]], x.type))
+    op.set_operands([*op.operands, *fixed.values(), *slots.values()])
+    if op.results:
+        op.outputs, op.growing = len(op.results), tuple(x.dtype.name for x in growing)
+    op.keep_results([])
+
+
 def _fixed_home(op: Operation) -> mem.Alloc | mem.Shared:
     if not isinstance(op, state.Cached):
         return mem.Alloc()
@@ -137,10 +172,11 @@ class _Homes:
             for type in self._types
         ]
 
-    def read(self, at: Operation) -> list[Value]:
+    def read(self, at: Operation, only: DType | None = None) -> list[Value]:
         return [
             _add(at, mem.Open(), [home], type) if home.made_by(mem.Slot) else home
             for home, type in zip(self._homes, self._types, strict=True)
+            if only in (None, type.dtype)
         ]
 
     def write(self, at: Operation, values: Sequence[Value]) -> None:
@@ -169,6 +205,9 @@ def _convert_structured(op: Operation) -> None:
             region.keep_args([])
         homes.write(region.terminator, region.terminator.operands)
         region.terminator.set_operands([])
+    if isinstance(op, control.While) and any(op.find(calls.Call)):
+        end = op.body.terminator
+        op.body.insert(mem.Collect().build(homes.read(end, DType.string), loc=op.loc), end)
     assert op.next is not None
     for result, buffer in zip(op.results, homes.read(op.next), strict=True):
         result.replace_with(buffer)

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from ...compiler.dialects import array, control, loop, mem, state
+from ...compiler.dialects import array, calls, control, loop, mem, state
 from ...compiler.ir import Block, Func, Operation, Return, Value
 from ..context import PassContext
 
@@ -59,7 +59,7 @@ class _Memory:
             if isinstance(op, control.Condition):
                 self._exits[op.block] = span.start
             moves_freely = op.is_pure or isinstance(op, mem.Copy | mem.Fill | state.Fill)
-            if not moves_freely or op.defines:
+            if not moves_freely or op.defines or isinstance(op, calls.Call):
                 self._barriers.append(span.start)
 
     def _between(self, owner: Hashable, start: float, end: float) -> list[_Touch]:

@@ -33,7 +33,7 @@ class ShapeInference:
 
     def opaque(self, dtype: DType, shape: PartialShape) -> Value | None:
         """A tensor of which only this is known."""
-        if shape.dims is None or dtype.kind == "O":
+        if shape.dims is None or dtype.is_handle:
             return None
         sizes = [self._symbol() if size < 0 else size for size in shape.dims]
         return Block([tensor(dtype, sizes)]).args[0]

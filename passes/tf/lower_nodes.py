@@ -9,6 +9,7 @@ from ...compiler.dialects import tf
 from ...compiler.ir import Operation, Value
 from ...compiler.ops import OPS, OpDef
 from ...protos import errors
+from ...protos.dtypes import DType
 from ...protos.errors import UnimplementedError
 from .lower_control import ControlLowering
 
@@ -20,6 +21,11 @@ def _is_only_reshaped(x: Value) -> bool:
     if list(map(tf.op_type, x.users)) == ["Neg"]:
         x = next(iter(x.users)).result
     return all(tf.op_type(user) == "Reshape" and user.operands[1] is not x for user in x.users)
+
+
+def _as_declared(x: Tensor, dtype: DType) -> Tensor:
+    """A variant that holds a ragged tensor is a string."""
+    return x if dtype is DType.variant else x.cast(dtype)
 
 
 class NodeLowering(ControlLowering):
@@ -44,6 +50,6 @@ class NodeLowering(ControlLowering):
         xs = [x if ref else self.plain(x) for x, ref in zip(xs, refs, strict=True)]
         flat = definition.lower(self.b, xs, attrs)
         return [
-            x if x.type.site else self.b.with_short_sizes(x.cast(result.dtype))
+            x if x.type.site else self.b.with_short_sizes(_as_declared(x, result.dtype))
             for x, result in zip(flat, op.results, strict=True)
         ]

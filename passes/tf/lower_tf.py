@@ -8,7 +8,7 @@ from ...compiler.builders.facts import Facts
 from ...compiler.builders.lowering import Lowering
 from ...compiler.builders.tensor import Tensor
 from ...compiler.dialects import control
-from ...compiler.dialects.state import written_by
+from ...compiler.dialects.state import is_table, written_by
 from ...compiler.ir import Block, Func, Operation, Return, Value, tensor
 from ...protos.dtypes import DType
 from ...protos.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError
@@ -55,6 +55,8 @@ def _may_explain(op: Operation, error: OpError) -> bool:
     """
     if isinstance(op, control.While):
         return any(isinstance(x, control.Check) and x.condition == 0 for x in op.body)
+    if isinstance(op, control.Check) and op.supposes:
+        return True
     if not isinstance(op, control.Check) or op.error == type(error).__name__:
         return False
     return op.loc == error.node or op.condition == 0
@@ -65,14 +67,15 @@ class _Round(NodeLowering):
 
     def __init__(self, func: Func, given: Specialisation, facts: Facts) -> None:
         args = zip(func.body.args, given.shapes, strict=True)
-        self._body = Block(tensor(arg.dtype, shape) for arg, shape in args)
-        assumptions = Assumptions(given.hints, given.reliance)
+        self._body = Block(tensor(arg.dtype.exposed, shape) for arg, shape in args)
+        assumptions = Assumptions(given.hints, given.reliance, given.denied)
         super().__init__(Lowering(self._body, assumptions, facts, given.stored))
         self._func, self._given = func, given
 
     def run(self) -> Lowering:
         b, source = self.b, self._func.body
-        self.values.update(zip(source.args, b.wrap(self._body.args), strict=True))
+        for arg, x in zip(source.args, b.wrap(self._body.args), strict=True):
+            self.values[arg] = x.cast(arg.dtype)
         for number, contents in self._given.values.items():
             self.values[source.args[number]] = b.constant(contents, source.args[number].dtype)
         names = self._func.fetches or [""] * len(source.terminator.operands)
@@ -98,10 +101,12 @@ class _Round(NodeLowering):
         self.b.loc = name.rpartition(":")[0]
         x = self.operand(value)
         with self.blaming(f"cannot fetch {name!r}"):
-            x = self.b.variables.read(x) if x.type.site and x.type.site.kind.is_variable else x
-            if x.dtype.kind == "O" or x.dtype is DType.bfloat16:
-                raise UnimplementedError(f"{x.dtype} tensors cannot be results")
-        return x
+            site = x.type.site
+            if site and site.kind.is_variable and not is_table(site.name):
+                x = self.b.variables.read(x)
+            if x.dtype.is_handle or value.dtype is DType.variant:
+                raise UnimplementedError(f"{value.dtype} tensors cannot be results")
+        return x.cast(x.dtype.exposed)
 
     def missing_value(self, cause: Unknown, error: OpError) -> Exception:
         if cause.loops:

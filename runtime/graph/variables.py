@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ...compiler.dialects.state import TABLE_SUFFIX
 from ...compiler.frontend.graphdef.attributes import rule_attrs
 from ...compiler.frontend.graphdef.node import Node, blaming
 from ...compiler.frontend.graphdef.node_table import NodeTable
@@ -12,7 +13,7 @@ from ...compiler.ops import OPS
 from ...compiler.ops.state.variables import declared_shape, store_name
 from ...protos import saved_model
 from ...protos.dtypes import DType
-from ...protos.saver import ASSIGN_OPS, VARIABLE_OPS
+from ...protos.saver import ASSIGN_OPS, VARIABLE_OPS, attribute, shared_name
 from ...protos.schema import Message
 from ...protos.values import PartialShape
 from .store import GraphStore
@@ -36,7 +37,16 @@ class Variable:
     @property
     def is_storable(self) -> bool:
         """Whether its values are arrays, unlike lists and handles."""
-        return self.dtype.kind != "O" or self.dtype is DType.string
+        return not self.dtype.is_handle
+
+
+def table_name(node: str, proto: Message) -> str:
+    """That which the table of a node has in a `VariableStore`."""
+    parts = (
+        attribute(proto, x).s.decode("utf-8", "surrogateescape")
+        for x in ("container", "shared_name")
+    )
+    return shared_name(node, *parts) + TABLE_SUFFIX
 
 
 def add_init_node(graph: GraphStore, graph_def: Message) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.native import abi
+from ...compiler.native import abi, handles
 from ...compiler.native.interface import Packing
 from ...compiler.native.system import ALIGNMENT
 from ...protos import tensors
@@ -55,6 +55,8 @@ class Cell:
         """The value as `protos.tensors` gives tensors."""
         if (shape := self.shape) is None:
             return None
+        if self.dtype is DType.string:
+            return handles.from_memory(self.native.data, shape)
         raw = _unpacked(*self._stand_in) if self._stand_in else self._memory().copy()
         return tensors.from_bytes(raw, self.dtype).reshape(shape)
 
@@ -68,15 +70,15 @@ class Cell:
         is_plain &= self.dtype is not DType.bfloat16 and value.dtype == self.dtype.numpy
         return is_plain and value.nbytes >= MIN_ADOPTED_BYTES and not value.ctypes.data % ALIGNMENT
 
-    def set(self, value: Array, adopt: bool = False) -> None:
-        """Unless the cell is to `adopt` the array's memory, it must have room."""
+    def set(self, value: Array, adopted: Array | None = None) -> None:
+        """Unless the cell is to take over memory that holds the value, it must have room."""
         self.native.rank, self.native.sizes[: value.ndim] = value.ndim, value.shape
         self.native.version += 1
         self._stand_in = None
-        if adopt:
+        if adopted is not None:
             _free(self.native)
-            self.native.data, self.native.capacity = value.ctypes.data, value.nbytes
-            self._adopted, self.native.is_borrowed = value, True
+            self.native.data, self.native.capacity = adopted.ctypes.data, adopted.nbytes
+            self._adopted, self.native.is_borrowed = adopted, True
         elif self.dtype is DType.bfloat16:
             self._memory()[:] = tensors.to_bytes(value, self.dtype)
         else:

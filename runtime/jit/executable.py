@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from ...compiler.native import abi
 from ...compiler.native.interface import Clock, Interface, Timing
 from ...compiler.native.python import entry as python_entry
 from ...compiler.native.python.entry import OutputSpec, Plan
 from ...protos import errors
-from ...protos.dtypes import Array
+from ...protos.dtypes import Array, DType
 from . import native
 from .cache import CacheEntry
 from .variables import VariableStore
@@ -51,6 +52,7 @@ class Executable:
         ]
         for pointer, buffer in self._outside:
             ctypes.c_void_p.from_buffer(weights.data, pointer).value = buffer.ctypes.data
+        self.refuted = threading.local()
         self.code_bytes = sum(map(len, entry.code))
         self.observer: Callable[..., None] | None = None
         exports = abi.ACCEPTS_SYMBOL, abi.RUN_SYMBOL
@@ -98,11 +100,14 @@ class Executable:
         first = min((clock.start for _, clock in ran), default=0)
         return [Timing(step, x.start - first, x.total, x.calls) for step, x in ran]
 
-    def __call__(self, status: int, context: int) -> NoReturn:
-        """Raise the error that a run ended with."""
+    def __call__(self, status: int, context: int) -> None:
+        """Raise the error that a run ended with, or note the supposition that it refuted."""
         if status == python_entry.OUT_OF_MEMORY:
             raise errors.ResourceExhaustedError("out of memory for the results or the work space")
         fault = self._interface.faults[status - 1]
+        if fault.supposes:
+            self.refuted.fault = fault
+            return
         message, error = fault.message, errors.BY_NAME[fault.error]
         ended: Any = abi.Context.from_address(context)
         for value in ended.fault_values:
@@ -121,9 +126,8 @@ def _describe_outputs(interface: Interface, is_target: Sequence[bool]) -> ctypes
         else:
             result = next(results)
             kind = python_entry.FOLLOWS if result.follows else python_entry.COPIED
-            outputs[number] = OutputSpec(
-                kind, id(result.dtype.numpy), result.dtype.itemsize, result.rank
-            )
+            itemsize = 0 if result.dtype is DType.string else result.dtype.itemsize
+            outputs[number] = OutputSpec(kind, id(result.dtype.numpy), itemsize, result.rank)
     return outputs
 
 

@@ -11,6 +11,7 @@ from ...compiler.frontend.graphdef.node_table import TensorName
 from ...compiler.native.abi import MAX_RANK
 from ...protos.dtypes import SOURCE_KINDS, Array, DType
 from ...protos.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
+from ...protos.tensors import string_array
 from ...protos.values import PartialShape
 
 _ACCEPTED_KINDS = SOURCE_KINDS | {"b": "biu"}  # 0 and 1 may be fed for a bool
@@ -25,7 +26,7 @@ class Feed:
     shape: PartialShape
 
     def __post_init__(self) -> None:
-        if self.dtype in (DType.resource, DType.variant, DType.bfloat16, DType.unknown):
+        if self.dtype.is_handle:
             raise UnimplementedError(
                 f"cannot feed '{self.name}', whose dtype is {self.dtype}; feed a tensor after it",
                 self.name.node,
@@ -37,10 +38,11 @@ class Feed:
     def convert(self, value: Any) -> Array:
         """A contiguous, aligned array of the tensor's dtype; `value` itself if it is one."""
         try:
-            array = np.asarray(value)
+            array = string_array(value) if self.dtype is DType.string else np.asarray(value)
         except (ValueError, TypeError) as error:
-            raise self._refuse(f"is not an array: {error}") from None
-        dtype = self.dtype.numpy
+            raise self._refuse(f"is not an array of {self.dtype}: {error}") from None
+        array = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+        dtype = self.dtype.exposed.numpy
         if array.size and array.dtype.kind not in _ACCEPTED_KINDS[dtype.kind]:
             given = type(value).__name__ if array.dtype.kind == "O" else array.dtype.name
             given = "text" if array.dtype.kind in "SU" else given

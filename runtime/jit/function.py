@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, TypeAlias
 from ...compiler.frontend.graphdef.node_table import TensorName
 from ...compiler.ir.dims import Reliance
 from ...compiler.native import abi
-from ...compiler.native.interface import Timing
+from ...compiler.native.interface import Fault, Timing
 from ...compiler.native.python.entry import Dispatcher
 from ...compiler.targets import Precision
 from ...passes.specialisation import NeedsFeeds, Specialisation
-from ...protos.dtypes import Array
+from ...protos.dtypes import Array, DType
 from ...protos.errors import InternalError, InvalidArgumentError, UnimplementedError
 from ..graph.store import GraphStore
 from . import cache, native, worker
@@ -44,7 +44,14 @@ class _Version(NamedTuple):
     executable: Executable
     description: str
     variables: dict[str, str]  # their shapes, as the compilation saw them
+    denied: frozenset[str]
     is_hot: bool  # whether it only speeds up a shape that other versions take too
+
+
+def _take_refutations(versions: Sequence[_Version]) -> dict[frozenset[str], Fault]:
+    """What this thread's runs have found wrong, by what their code had denied already."""
+    found = ((x.denied, vars(x.executable.refuted).pop("fault", None)) for x in versions)
+    return {denied: fault for denied, fault in found if fault}
 
 
 class JitFunction:
@@ -76,11 +83,14 @@ class JitFunction:
         self._hot_shapes = HotShapes(weakref.WeakMethod(self._specialise))
         self._plans: list[tuple[Any, ...]] = [()]
         self._link([])
-        self._dtypes = (ctypes.c_void_p * len(feeds))(*(id(feed.dtype.numpy) for feed in feeds))
+        self._dtypes = (ctypes.c_void_p * len(feeds))(
+            *(id(feed.dtype.exposed.numpy) for feed in feeds)
+        )
         self._dispatcher = Dispatcher(
             settings=ctypes.addressof(lifetime.settings),
             count=len(feeds),
             dtypes=ctypes.addressof(self._dtypes),
+            text_dtype=id(DType.string.numpy),
             scratch=(abi.MAX_RANK + 1) * max(len(feeds), len(wanted)),
         )
         self.call = self.with_timeout(lifetime.settings.timeout)
@@ -98,6 +108,7 @@ class JitFunction:
             raise InvalidArgumentError(f"expected values for [{names}], but got {len(values)}")
         arrays = [feed.convert(value) for feed, value in zip(self._feeds, values, strict=True)]
         tried = self._versions
+        _take_refutations(tried)  # those of earlier calls
         if (results := attempt(*arrays)) is not None:
             return results
         with self._lifetime.operation():
@@ -105,7 +116,7 @@ class JitFunction:
                 with native.compiler_lock:
                     self._lifetime.check_open()
                     if self._versions is tried:
-                        loaded = self._load(arrays)
+                        loaded = self._load(arrays, _take_refutations(tried))
                         self._lifetime.check_open()  # a signal handler may have closed it
                         self._link([*self._versions, *loaded][-MAX_EXECUTABLES:])
                     tried = self._versions
@@ -113,19 +124,30 @@ class JitFunction:
                     return results
         raise InternalError("the compiled code does not accept the feeds that it was made for")
 
-    def _load(self, arrays: Sequence[Array]) -> list[_Version]:
+    def _load(
+        self, arrays: Sequence[Array], refuted: Mapping[frozenset[str], Fault]
+    ) -> list[_Version]:
+        denied: frozenset[str] = frozenset()
+        visited = set()
+        while denied in refuted:
+            visited.add(denied)
+            fault = refuted[denied]
+            if (denied := denied ^ {fault.supposes}) in visited:  # as in a loop, both are wrong
+                raise UnimplementedError(fault.prefix + fault.message, fault.node)
         while True:
             try:
-                return self._load_next(arrays)
+                return self._load_next(arrays, denied)
             except NeedsFeeds as need:
                 self._specialiser.meet(need)
 
-    def _load_next(self, arrays: Sequence[Array]) -> list[_Version]:
+    def _load_next(self, arrays: Sequence[Array], denied: frozenset[str]) -> list[_Version]:
         """The most widely useful code that has not refused `arrays` yet."""
         specialiser = self._specialiser
         if self.request.timed:  # the counts of a profile are for exact sizes
-            return [self._version(specialiser.exact(arrays))]
-        guessed, general, hinted = (specialiser.generic(arrays, each) for each in Reliance)
+            return [self._version(replace(specialiser.exact(arrays), denied=denied))]
+        guessed, general, hinted = (
+            replace(specialiser.generic(arrays, each), denied=denied) for each in Reliance
+        )
         given = next((each for each in (guessed, general) if not self._has(each)), hinted)
         if self._needs_hints or given is hinted or not given.hints:
             return [self._version(hinted)]
@@ -150,7 +172,7 @@ class JitFunction:
                 return compile_entry(self._graph, self.request, given, [progress])
 
         made = self._install(given, self._fetch(given, compile_here), is_hot=False)
-        if given.hints:
+        if given.hints and not given.denied:
             self._hot_shapes.watch(made.executable)
         return made
 
@@ -166,7 +188,7 @@ class JitFunction:
     def _install(self, given: Specialisation, entry: CacheEntry, is_hot: bool) -> _Version:
         is_target = [isinstance(x, str) for x in self.wanted]
         executable = Executable(entry, lender(self._graph), is_target, self._store)
-        return _Version(executable, describe(given), entry.facts["variables"], is_hot)
+        return _Version(executable, describe(given), entry.facts["variables"], given.denied, is_hot)
 
     def _specialise(self, arrays: Sequence[Array]) -> Callable[[], None]:
         """A job for another thread, which adds code for exactly the shapes of `arrays`."""

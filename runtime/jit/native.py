@@ -21,6 +21,7 @@ from ...compiler.native import abi, cells, contexts, library, memory, panels, po
 from ...compiler.native.language.types import VOID, as_ctype, signature_of
 from ...compiler.native.python import api
 from ...compiler.native.python import entry as python_entry
+from ...compiler.native.python import host as python_host
 from ...compiler.native.python import signals as python_signals
 from .. import forking, signals
 from . import cache
@@ -127,10 +128,18 @@ def _compile_support() -> cache.CacheEntry:
     routines, handlers = Routines(Module(), targets.host()), python_signals
     own: tuple[Callable[..., Any], ...]
     own = handlers.start, handlers.suspended, handlers.lend, handlers.lock, python_entry.invoke
+    own += (python_host.start,)
     for routine in (*library.SUPPORT, *own):
         routines.export(routine)
     exports = [abi.symbol(routine) for routine in (*library.SUPPORT, *own)]
     return cache.CacheEntry(exports, [object_code(routines.module.text())], new_block(0))
+
+
+def _answer(context: int, *spans: int) -> int:
+    from . import host
+
+    request, data = map(ctypes.string_at, spans[::2], spans[1::2])
+    return host.answer(abi.Context.from_address(context), request, data, support().reserve)
 
 
 class Support:
@@ -148,6 +157,7 @@ class Support:
         self.after_fork = self._function(cells.after_fork)
         self._suspended = self._function(python_signals.suspended)
         self._function(python_signals.start)()
+        self._function(python_host.start)(id(_answer))
         self.free_context = self._function(contexts.free_context)
         self.pack = self._function(panels.pack)
         invoke = self.addresses[abi.symbol(python_entry.invoke)]

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
+from ...compiler.dialects.state import is_table
 from ...compiler.ir import Dim
 from ...compiler.ir.dims import Reliance, SymbolKind
 from ...passes.specialisation import NeedsFeeds, Specialisation
@@ -72,7 +73,7 @@ class Specialiser:
 
     def stored(self, name: str) -> PartialShape | None:
         shape = self._store.shape(name)
-        if shape is None:
+        if shape is None or is_table(name):  # code takes a table of any size
             return None
         if name in self._by_shape:
             return PartialShape(shape)
@@ -84,5 +85,8 @@ def describe(given: Specialisation) -> str:
     """All that the sizes which the code accepts may depend on, besides the graph and variables."""
     shapes = [[n if isinstance(n, int) else None for n in shape] for shape in given.shapes]
     hints = list(given.hints.values()) if given.reliance is Reliance.ALL else []
-    values = [(number, x.tobytes()) for number, x in sorted(given.values.items())]
-    return repr((shapes, given.reliance.name, hints, values))
+    values = [
+        (number, x.tolist() if x.dtype.kind == "O" else x.tobytes())
+        for number, x in sorted(given.values.items())
+    ]
+    return repr((shapes, given.reliance.name, hints, values, sorted(given.denied)))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ...compiler.native import abi
+from ...compiler.native import abi, handles
 from ...compiler.native.cells import ANY_RANK, FORK_PATIENCE_NANOSECONDS
 from ...compiler.native.interface import Packing, stream_start
 from ...protos.dtypes import Array, DType
@@ -20,16 +20,12 @@ from .weights import Pool, Trimmer
 
 
 class VariableStore:
-    """Cells by the name that the variables' ops give them.
-
-    No run can use strings, so those are only kept, from one checkpoint for the next.
-    """
+    """Cells by the name that the ops of the variables and tables give them."""
 
     def __init__(self) -> None:
         self._cells: dict[str, Cell] = {}
         self.derived = Pool()  # what functions have made of the variables, such as packed weights
         self._layouts = Cell(DType.int8)  # its lock guards where the cells keep their values
-        self._strings: dict[str, Array] = {}
         self._unseeded: set[str] = set()  # the random streams that start from the system's entropy
         _STORES.add(self)
 
@@ -47,7 +43,7 @@ class VariableStore:
         return sorted(self._cells)
 
     def clear(self) -> None:
-        self._cells, self._strings, self._unseeded = {}, {}, set()
+        self._cells, self._unseeded = {}, set()
 
     def start_stream(self, name: str, seeds: Sequence[int]) -> None:
         """Give a random stream its first value, unless it has one."""
@@ -66,10 +62,9 @@ class VariableStore:
     def read(self, names: Iterable[str]) -> dict[str, Array]:
         """Copies, all from one moment, of those of the variables that have a value."""
         wanted = {name: self._cells.get(name) for name in names}
-        cells = {name: cell for name, cell in wanted.items() if cell and name not in self._strings}
+        cells = {name: cell for name, cell in wanted.items() if cell}
         with _locked([*_in_order(cells), self._layouts], write=False):
             found = {name: cell.copy() for name, cell in cells.items()}
-            found |= {name: self._strings[name] for name in wanted if name in self._strings}
         return {name: value for name, value in found.items() if value is not None}
 
     def write(
@@ -83,9 +78,9 @@ class VariableStore:
         The arrays that the caller has `given_up` need not be copied.
         """
         dtypes = dtypes or {name: DType.of(value.dtype) for name, value in values.items()}
-        strings = {name: value for name, value in values.items() if dtypes[name] is DType.string}
-        cells = {name: self.cell(name, dtypes[name]) for name in values if name not in strings}
-        adopted = {x for x, cell in cells.items() if x in given_up and cell.can_adopt(values[x])}
+        cells = {name: self.cell(name, dtypes[name]) for name in values}
+        adopted = {x: y for x, y in values.items() if x in given_up and cells[x].can_adopt(y)}
+        adopted |= {x: handles.to_memory(y) for x, y in values.items() if dtypes[x] is DType.string}
         with _locked([*_in_order(cells), self._layouts], write=True):
             for name, cell in cells.items():
                 if values[name].ndim > abi.MAX_RANK:
@@ -93,8 +88,7 @@ class VariableStore:
                 if name not in adopted:
                     cell.reserve(values[name].size, name)
             for name, cell in cells.items():
-                cell.set(values[name], name in adopted)
-            self._strings |= strings
+                cell.set(values[name], adopted.get(name))
 
     def lay_out(self, opened: Iterable[str], packed: Sequence[tuple[str, Packing]]) -> list[Array]:
         """Get ready for code that uses the memory of some variables, and the panels of others.

@@ -11,7 +11,7 @@ from ...compiler.native.python.entry import Settings
 from ...compiler.targets import Precision
 from ...protos.errors import FailedPreconditionError
 from ...protos.files import parse_graph_def
-from ...protos.saver import VARIABLE_OPS
+from ...protos.saver import TABLE_OPS, VARIABLE_OPS
 from ..cores import available_cores
 from ..graph.store import GraphStore
 from ..jit.function import JitFunction
@@ -53,7 +53,7 @@ class SessionCallable(partial[Any]):
             graph_def = table.to_graph_def().SerializeToString(deterministic=True)
             ends = request.feeds, request.fetches, request.targets, request.dtypes
             for op in import_function(table, *ends).walk():
-                if tf.op_type(op) in VARIABLE_OPS or "seed2" in op.attrs:
+                if tf.op_type(op) in (*VARIABLE_OPS, *TABLE_OPS) or "seed2" in op.attrs:
                     raise FailedPreconditionError(
                         f"cannot pickle a callable that has state, as node {op.loc!r} does; "
                         "freeze it with tfnative.compile, and pickle what load_compiled gives",

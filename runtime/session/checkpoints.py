@@ -17,13 +17,14 @@ from ...protos.checkpoint import (
 from ...protos.disk import StrPath, path_text
 from ...protos.dtypes import Array, DType
 from ...protos.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from ...protos.saver import VARIABLE_OPS, Place, default_places
+from ...protos.saver import MUTABLE_TABLE_OPS, VARIABLE_OPS, Place, default_places
 from ...protos.schema import NodeDef
 from ..graph.store import GraphStore
 from ..graph.variables import Variable
 from ..jit import native
 from ..jit.variables import VariableStore
 from .savers import Formula, Leaf, SaverPlan, evaluate
+from .tables import SavedTable
 
 
 class _Bindings:
@@ -32,6 +33,7 @@ class _Bindings:
     def __init__(self, graph: GraphStore) -> None:
         with graph.opened() as table:
             nodes, model = [node for node in table if node.op in VARIABLE_OPS], graph.model
+            mutable = [SavedTable.of(table, x) for x in table if x.op in MUTABLE_TABLE_OPS]
         self.variables = {node.name: Variable.of(node) for node in nodes}
         self.saver: SaverPlan | None = None
         defined, local = [], []
@@ -41,6 +43,8 @@ class _Bindings:
             if meta_graph.saver_def.restore_op_name:
                 self.saver = SaverPlan(model.graph_def, meta_graph.saver_def, self.variables)
         self.restores = self.saver.restores() if self.saver else {}
+        self.saved_tables = self.saver.tables() if self.saver else []
+        self.tables = list({x.name: x for x in (*mutable[::-1], *self.saved_tables)}.values())
         self.local = {each.variable_name.partition(":")[0] for each in local}
         covered = {self.variables[node].name for node in self.restores}
         storable = [
@@ -65,9 +69,12 @@ class _Bindings:
         taken = {place.key for place in (*saves, *read)}
         return {node: place for node, place in self.other.items() if place.key not in taken}
 
-    def values(self, store: VariableStore, formulas: list[Formula]) -> dict[Leaf, Array]:
-        """The variables that the formulas read, as they are at one moment, by node."""
+    def values(
+        self, store: VariableStore, formulas: list[Formula], tables: Iterable[SavedTable] = ()
+    ) -> dict[Leaf, Array]:
+        """The formulas' variables by node, and the tables by name, as they are at one moment."""
         names = {node: self.variables[node].name for each in formulas for node in each.variables}
+        names |= {table.name: table.name for table in tables}
         found = store.read(names.values()) if names else {}
         return {node: found[name] for node, name in names.items() if name in found}
 
@@ -78,7 +85,7 @@ def save(graph: GraphStore, store: VariableStore, prefix: StrPath) -> None:
     saves = plan.saver.saves() if plan.saver else {}
     other = {place: node for node, place in plan.with_free_keys(saves).items()}
     saves |= {place: Formula.of(node) for place, node in other.items()}
-    values = plan.values(store, list(saves.values()))
+    values = plan.values(store, list(saves.values()), plan.tables)
     for place, formula in list(saves.items()):
         for node in (each for each in formula.variables if each not in values):
             is_optional = place in other and not plan.is_required(node)
@@ -87,6 +94,8 @@ def save(graph: GraphStore, store: VariableStore, prefix: StrPath) -> None:
                 raise _unset(f"save {path_text(prefix)}", node, remedy)
             saves.pop(place, None)
     results = evaluate(saves, values, plan.variables)
+    for table in plan.tables:
+        results[table.keys], results[table.values] = table.entries(values.get(table.name))
     entries = [BundleEntry(x.key, value, x.slice_spec, x.dtype) for x, value in results.items()]
     write_checkpoint(prefix, entries, as_latest=True)
 
@@ -131,7 +140,9 @@ def restore_saved_model(graph: GraphStore, store: VariableStore) -> None:
     model = graph.model
     if not (model and model.folder and model.meta_graph):
         return
-    if model.meta_graph.saver_def.restore_op_name and (plan := _Bindings(graph)).restores:
+    if model.meta_graph.saver_def.restore_op_name and (
+        (plan := _Bindings(graph)).restores or plan.saved_tables
+    ):
         native.prepare_support()
         reader = graph.checkpoint or CheckpointReader(model.folder / saved_model.CHECKPOINT_PREFIX)
         _restore(plan, plan.restores, store, reader)
@@ -161,6 +172,17 @@ def _restore(
             wanted, found = f"of shape {variable.shape}", f"of shape {list(value.shape)}"
             raise _mismatch(node, wanted, restores[node].places, reader, found)
         values[variable.name], dtypes[variable.name] = value, variable.dtype
+    for table in plan.tables:
+        places = table.keys, table.values
+        is_required = table in plan.saved_tables and not own_revision(reader)
+        if is_required or all(place.key in reader for place in places):
+            for place in places:
+                if (dtype := stored_dtype(reader, place.key)) is not place.dtype:
+                    raise _mismatch(
+                        table.handle, f"a table of {place.dtype}", [place], reader, dtype
+                    )
+            values[table.name] = table.filled(*(reader.read(x.key, x.slice_spec) for x in places))
+            dtypes[table.name] = DType.uint8
     uses = Counter(map(id, values.values()))
     read = {id(value) for value in leaves.values()}
     store.write(

@@ -17,6 +17,7 @@ from ...compiler.native.python.entry import Settings
 from ...compiler.targets import Precision
 from ...protos.dtypes import DType
 from ...protos.errors import FailedPreconditionError, InvalidArgumentError
+from ...protos.schema import Message
 from ..forking import WeakRegistry
 from ..graph.graph import Operation, Output
 from ..graph.handles import store_of
@@ -43,6 +44,12 @@ class Executor:
         self._clocks_locks: dict[int, threading.RLock] = {}  # by process, as a child needs its own
         graph.attach()
         self._detach = weakref.finalize(self, graph.detach)
+
+    @staticmethod
+    def of(graph_def: Message) -> Executor:
+        """For a small graph that a session makes for its own ends."""
+        (graph := GraphStore()).table.add(graph_def)
+        return Executor(graph, Settings(threads=1), Precision.STRICT)
 
     def close(self) -> None:
         """A run that a signal handler has interrupted keeps its code and variables to its end."""

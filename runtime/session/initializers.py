@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from ...compiler.frontend.graphdef.node import Node, TensorName, blaming
 from ...compiler.frontend.graphdef.node_table import NodeTable
 from ...protos import saved_model
-from ...protos.dtypes import Array, DType
-from ...protos.saver import ASSIGN_OPS, VARIABLE_OPS
+from ...protos.dtypes import Array
+from ...protos.errors import OpError, UnimplementedError
+from ...protos.saver import ASSIGN_OPS, TABLE_OPS, VARIABLE_OPS
 from ...protos.tensors import array_dtype
 from ..graph.store import GraphStore
 from ..graph.variables import Variable, initializers, ungrouped
@@ -26,7 +27,7 @@ def start_saved_model(graph: GraphStore, store: VariableStore, run: Run) -> None
     if model and model.folder and model.meta_graph:
         restore_saved_model(graph, store)
         if name := saved_model.init_op(model.meta_graph):
-            _run(graph, store, run, [name])
+            _run(graph, store, run, [name], saved_model.assets(model.meta_graph, model.folder))
 
 
 def run_init(graph: GraphStore, store: VariableStore, run: Run) -> None:
@@ -34,18 +35,36 @@ def run_init(graph: GraphStore, store: VariableStore, run: Run) -> None:
     names, listed = initializers(graph)
     if not listed:
         start_saved_model(graph, store, run)
-    _run(graph, store, run, names)
+    _run(graph, store, run, names, {})
+    with graph.opened() as table:
+        is_filled = graph.model and graph.model.folder
+        fills = [] if is_filled else [node.name for node in table if _fills_table(table, node)]
+    for name in fills:
+        with suppress(OpError):  # it may wait for feeds; a lookup then says to run it
+            run([name], {})
 
 
-def _run(graph: GraphStore, store: VariableStore, run: Run, names: Iterable[str]) -> None:
-    """Run those of the nodes that set variables.
+def _fills_table(table: NodeTable, node: Node) -> bool:
+    is_static = bool(node.inputs) and table.node(node.inputs[0].node).op.startswith("HashTable")
+    return is_static and node.op.startswith(("InitializeTable", "LookupTableImport"))
+
+
+def _run(
+    graph: GraphStore,
+    store: VariableStore,
+    run: Run,
+    names: Iterable[str],
+    assets: Mapping[str, bytes],
+) -> None:
+    """Run those of the nodes that set variables or tables.
 
     Constants and the tensors of checkpoints go to the store without any code.
     """
     with graph.opened() as table:
         nodes = ungrouped(table, names)
         setters = _writers(table, nodes) + [x.name for x in nodes if _assigned_by(table, x)]
-    loaded = WarmStart(graph, setters).read(run)
+        paths = {table.resolve(name): np.array(path, object) for name, path in assets.items()}
+    loaded = {**paths, **WarmStart(graph, setters, paths).read(run, paths)}
     values, dtypes, others = {}, {}, []
     pending: set[TensorName] = set()  # what `others` change, which no later constant may overtake
     with graph.opened() as table:
@@ -56,13 +75,26 @@ def _run(graph: GraphStore, store: VariableStore, run: Run, names: Iterable[str]
             value = value if pending.isdisjoint(node.inputs[:1]) else None
             if variable and value is not None and _fits(variable, value, store):
                 values[variable.name], dtypes[variable.name] = value, variable.dtype
-            elif variable is None or variable.dtype.kind != "O":  # no run can read any other
+            elif variable is None or variable.is_storable:
                 others.append(node)
                 pending.update(node.inputs[:1])
         waves = _waves(table, _writers(table, others))
     store.write(values, dtypes)
     for targets in waves:
-        run(targets, {str(name): loaded[name] for name in WarmStart(graph, targets).tensors})
+        needed = [*paths, *WarmStart(graph, targets, paths).tensors]
+        _run_wave(graph, run, targets, {str(name): loaded[name] for name in needed})
+
+
+def _run_wave(graph: GraphStore, run: Run, targets: list[str], feeds: dict[str, Array]) -> None:
+    """A table that needs unsupported ops stays empty, so that the rest of the model can run."""
+    try:
+        run(targets, feeds)
+    except UnimplementedError:
+        with graph.opened() as table:
+            if not any(node.op in TABLE_OPS for node in table.ancestors(targets)):
+                raise
+        for target in targets if targets[1:] else ():
+            _run_wave(graph, run, [target], feeds)
 
 
 def _waves(table: NodeTable, targets: list[str]) -> list[list[str]]:
@@ -140,10 +172,7 @@ def _fits(variable: Variable, value: Array, store: VariableStore) -> bool:
 
 
 def _writers(table: NodeTable, nodes: list[Node]) -> list[str]:
-    """Those of the nodes that change a variable, or wait for one that does.
-
-    The rest, such as those that fill lookup tables, leave nothing behind that a run could use.
-    """
+    """Those of the nodes that change a variable or a table, or wait for one that does."""
     users: dict[str, list[str]] = {node.name: [] for node in nodes}
     pending = list(users)
     while pending:
@@ -152,15 +181,10 @@ def _writers(table: NodeTable, nodes: list[Node]) -> list[str]:
             if source not in users:
                 pending.append(source)
             users.setdefault(source, []).append(node.name)
-    pending = [name for name in users if _changes_variable(table, table.node(name))]
+    pending = [name for name in users if table.library.summary(table.node(name).proto).writes]
     writing = set(pending)
     while pending:
         fresh = set(users[pending.pop()]) - writing
         writing |= fresh
         pending += fresh
     return [node.name for node in nodes if node.name in writing]
-
-
-def _changes_variable(table: NodeTable, node: Node) -> bool:
-    of_strings = node.op in ASSIGN_OPS and table.dtype(node.inputs[1]) is DType.string
-    return table.library.summary(node.proto).writes and not of_strings

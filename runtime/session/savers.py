@@ -15,15 +15,15 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from ...compiler.frontend.graphdef.node import TensorName
-from ...compiler.native.python.entry import Settings
 from ...compiler.ops import OPS
-from ...compiler.targets import Precision
-from ...protos.dtypes import Array, DType
+from ...protos.dtypes import Array
 from ...protos.errors import InvalidArgumentError, OpError, UnimplementedError
 from ...protos.saver import (
     ASSIGN_OPS,
+    IMPORT_OPS,
     RESTORE_OPS,
     SAVE_OPS,
+    TABLE_OPS,
     VARIABLE_OPS,
     CallScope,
     Place,
@@ -33,9 +33,9 @@ from ...protos.saver import (
 )
 from ...protos.schema import GraphDef, Message, NodeDef
 from ...protos.tensors import to_numpy
-from ..graph.store import GraphStore
-from ..graph.variables import Variable
+from ..graph.variables import Variable, table_name
 from .executor import Executor
+from .tables import SavedTable
 
 Leaf: TypeAlias = Place | str  # a tensor in the checkpoint, or the name of a variable's node
 Key = TypeVar("Key", bound=Hashable)
@@ -75,7 +75,7 @@ class Formula:
 
 
 class SaverPlan:
-    """Refuses a saver that it cannot follow. State other than variables is left out."""
+    """Refuses a saver that it cannot follow. State but variables and tables is left out."""
 
     def __init__(
         self, graph_def: Message, saver_def: Message, variables: Mapping[str, Variable]
@@ -110,6 +110,24 @@ class SaverPlan:
                     raise _refusal(self._saver.top.nodes[read], "is both restored and read")
         return found
 
+    def tables(self) -> list[SavedTable]:
+        """Those that the restore op fills from the checkpoint."""
+        found = []
+        for scope, node in self._saver.nodes_behind(self._def.restore_op_name):
+            if node.op in IMPORT_OPS:
+                table, *parts = (self._saver.source(scope, node, k) for k in range(3))
+                keys, values = (self._formula(part) for part in parts)
+                if keys.nodes or values.nodes or table.node.op not in TABLE_OPS:
+                    raise _refusal(node, "fills a table with more than a copy")
+                if keys.places and values.places:
+                    found.append(self._table(table, keys.places[0], values.places[0]))
+        return found
+
+    def _table(self, source: SaverOutput, keys: Place, values: Place) -> SavedTable:
+        name = table_name(source.scope.prefix + source.node.name, source.node)
+        formula = self._formula(source)
+        return SavedTable(name, list(formula.nodes.values()), formula.result, keys, values)
+
     def saves(self) -> dict[Place, Formula]:
         """What the save op writes. That includes constants, such as a TF2 model's object graph."""
         if not self._def.save_tensor_name:
@@ -118,6 +136,8 @@ class SaverPlan:
             self._refuse_write(scope, node)
         found = {}
         for place, source in self._saved():
+            if source.node.op.startswith("LookupTableExport"):
+                continue
             formula = self._formula(source)
             foreign = formula.foreign_node
             if foreign and formula.variables:
@@ -250,31 +270,15 @@ def _without_code(formula: Formula, values: Mapping[Leaf, Array]) -> Array | Non
 def _compute(
     formulas: list[Formula], values: Mapping[Leaf, Array], variables: Mapping[str, Variable]
 ) -> list[Array]:
-    """bfloat16 goes in and comes out as float32, as checkpoints and stores give it."""
     leaves = {name: leaf for each in formulas for name, leaf in each.leaves.items()}
     graph_def = GraphDef(node={k: v for each in formulas for k, v in each.nodes.items()}.values())
-    feeds = {}
     for name, leaf in leaves.items():
         dtype = leaf.dtype if isinstance(leaf, Place) else variables[leaf].dtype
-        fed = DType.float32 if dtype is DType.bfloat16 else dtype
-        feeds[TensorName(f"{name}#fed", 0)] = values[leaf]
-        graph_def.node.add(name=f"{name}#fed", op="Placeholder").attr["dtype"].type = fed.number
-        graph_def.node.append(_conversion(name, f"{name}#fed", fed, dtype))
-    graph = GraphStore()
-    table = graph.table
-    table.add(graph_def)
-    fetches = []
-    for number, formula in enumerate(formulas):
-        dtype = table.dtype(TensorName.parse(formula.result))
-        wide = DType.float32 if dtype is DType.bfloat16 else dtype
-        node = table.append(_conversion(f"formula-result.{number}", formula.result, dtype, wide))
-        fetches.append(TensorName(node.name, 0))
-    with closing(Executor(graph, Settings(threads=1), Precision.STRICT)) as executor:
-        return list(map(np.asarray, executor.run(tuple(fetches), feeds)))
-
-
-def _conversion(name: str, source: str, given: DType, wanted: DType) -> Message:
-    types = {"T": given} if given is wanted else {"SrcT": given, "DstT": wanted}
-    attrs = {key: {"type": dtype.number} for key, dtype in types.items()}
-    op = "Identity" if given is wanted else "Cast"
-    return NodeDef(name=name, op=op, input=[source], attr=attrs)
+        graph_def.node.add(name=name, op="Placeholder").attr["dtype"].type = dtype.number
+    feeds = {TensorName(name, 0): values[leaf] for name, leaf in leaves.items()}
+    fetches = tuple(TensorName.parse(formula.result) for formula in formulas)
+    with closing(Executor.of(graph_def)) as executor:
+        return [
+            np.asarray(x, object if isinstance(x, bytes) else None)
+            for x in executor.run(fetches, feeds)
+        ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import cached_property, partial
 from typing import Any, Self
 
 from ...compiler.native.python.entry import Settings
@@ -18,6 +19,7 @@ from . import checkpoints, initializers, nesting, options
 from .callables import SessionCallable
 from .executor import Executor
 from .runner import Runner
+from .signatures import Signatures
 from .warm_starts import WarmStart
 
 
@@ -66,6 +68,11 @@ class Session:
     def graph(self) -> Graph:
         return self._graph
 
+    @cached_property
+    def signatures(self) -> Mapping[str, Callable[..., dict[str, Any]]]:
+        """A SavedModel's signatures as functions: each takes keywords, and gives a dict."""
+        return Signatures(self._store.signatures, partial(SessionCallable.of, self._executor))
+
     def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
         """Compute `fetches`: names, Outputs or Operations, nested in lists, tuples or dicts.
 
@@ -100,7 +107,7 @@ class Session:
         return SessionCallable.of(executor, fetches, feeds)
 
     def run_init(self) -> None:
-        """Run the graph's initialisers, so that its variables have their starting values."""
+        """Run the graph's initialisers, so that its variables and tables have their contents."""
         with self._lifetime.operation():
             initializers.run_init(self._store, self._variables, self.run)
 

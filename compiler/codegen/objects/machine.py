@@ -47,7 +47,7 @@ def _machine(target: Target, level: int = 2) -> Iterator[Any]:
 def _optimised(source: str, machine: Any) -> Iterator[Any]:
     """The kernels come vectorised and unrolled, and run as fast with LLVM's back end alone.
 
-    Only where kernels are inlined into a loop does its optimiser, which nearly doubles the time
+    Only where kernels or routines are inlined does its optimiser, which nearly doubles the time
     that compiling takes, have something to find.
     """
     with binding.create_context() as context:
@@ -62,7 +62,7 @@ def _optimised(source: str, machine: Any) -> Iterator[Any]:
             options.loop_vectorization = options.slp_vectorization = False
             options.loop_unrolling = options.loop_interleaving = False
             with binding.create_pass_builder(machine, options) as builder:
-                if "alwaysinline" in source:
+                if "alwaysinline" in source or "inlinehint" in source:
                     builder.getModulePassManager().run(module, builder)
                 else:
                     with binding.create_new_module_pass_manager() as passes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
+from ....protos.dtypes import DType
 from ...dialects import array
 from ...ir import Operation
 from ...native import arrays, library
@@ -105,4 +106,5 @@ def _read(op: array.Open, frame: StackFrame) -> Reg:
 @write_op.register
 def _write(op: array.Fill, frame: StackFrame) -> Reg:
     args = [_array(frame, op).pointer, _entry(frame, op).pointer, frame.nbytes(op.result.type)]
-    return frame.allocated(library.call(frame.f, arrays.place, *args), op, op.result.shape)
+    is_text = int(op.result.dtype is DType.string)
+    return frame.allocated(library.call(frame.f, arrays.place, *args, is_text), op, op.result.shape)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import singledispatch
 
 from ....protos.errors import InternalError, ResourceExhaustedError
 from ...ir import Dim, Operation, Type, Value, dims
 from ...native import abi, library, memory
 from ...native.interface import Fault
+from ...native.language.types import Bindings, Routine
 from ..llvm import indexing
 from ..llvm.writer import Function, Record, Reg, StackVariable
 
@@ -22,6 +23,7 @@ class StackFrame:
         self.buffers: dict[Value, Reg] = {}
         self.cells: dict[str, int] = {}  # the place of each variable in the context's table
         self.slots = 0
+        self.routine_name: Callable[[Routine, Bindings], str]  # defines one that may raise
         self._symbols: dict[str, StackVariable] = {}
 
     def symbol(self, name: str) -> Reg:
@@ -60,7 +62,8 @@ class StackFrame:
     def fail_if(
         self, failed: Reg, op: Operation, error: str, message: str, values: Sequence[Dim] = ()
     ) -> None:
-        number = self._faults.setdefault(Fault(error, message, op.loc), len(self._faults))
+        fault = Fault(error, message, op.loc, op.attrs.get("supposes", ""))
+        number = self._faults.setdefault(fault, len(self._faults))
         with self.f.when(self.f.unlikely(failed)):
             for at, value in enumerate(values[: abi.MAX_FAULT_VALUES]):
                 self.context.address("fault_values").at("i64", at).store(self.integer(value))

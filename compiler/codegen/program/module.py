@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import singledispatchmethod
+from functools import partial, singledispatchmethod
 
 import numpy as np
 
@@ -20,12 +20,12 @@ from ....protos.errors import (
 from ...analysis import costs
 from ...dialects import control, loop, mem, state
 from ...ir import Block, Expr, Func, Operation, Return, dims
-from ...native import abi, cells, contexts, library
+from ...native import abi, cells, contexts, handles, library
 from ...native.interface import Clock, Fault, Interface, ResultInfo, TimedStep
 from ...targets import Target, Tuning
 from ..llvm import arithmetic
 from ..llvm.writer import Function, Record, Reg, StackVariable
-from . import arrays, timing, variables  # noqa: F401  (arrays registers its ops' code)
+from . import arrays, calls, timing, variables  # noqa: F401  (arrays registers its ops' code)
 from .frame import StackFrame, write_op
 from .unit import Unit
 
@@ -125,7 +125,12 @@ def _write_accepts(frame: StackFrame, func: Func) -> None:
     for guard in func.guards:
         f.goto_if(~frame.condition(guard), refuse)
     for number, value in func.values:
-        pair = args.at("ptr", number).load("ptr"), f.symbol(f.module.data(value.tobytes()))
+        given = args.at("ptr", number).load("ptr")
+        if value.dtype.kind == "O":
+            for differs in calls.differ(frame, given, value):
+                f.goto_if(differs, refuse)
+            continue
+        pair = given, f.symbol(f.module.data(value.tobytes()))
         f.goto_if(f.call("memcmp", [*pair, value.nbytes], "i32").ne(0), refuse)
     _write_result_sizes(frame, func, result_sizes, follows=True)
     f.ret(1)
@@ -160,7 +165,8 @@ class _BodyWriter:
         self._exits: list[Callable[[Reg], None]] = []  # one for each open loop
         self._until_poll = StackVariable(frame.f.i64(POLL_COST))
         self._arena, self._weights = frame.context["arena"], frame.context["weights"]
-        frame.slots = func.slots
+        self._collectors: list[calls.Collector] = []
+        frame.slots, frame.routine_name = func.slots, partial(unit.routine_name, target)
         frame.cells = {entry[0]: number for number, entry in enumerate(func.variables)}
 
     def write(self, timed: bool) -> None:
@@ -182,7 +188,7 @@ class _BodyWriter:
 
     def _block(self, block: Block) -> None:
         for op in block:
-            clocks = self._clocks if op.written else None
+            clocks = self._clocks if op.written and not isinstance(op, mem.Collect) else None
             with nullcontext() if clocks is None else timing.timed(op, clocks, self.steps):
                 result = self._write(op, *(self.frame.buffers[x] for x in op.operands))
             if op.results:
@@ -217,7 +223,12 @@ class _BodyWriter:
 
     @_write.register
     def _constant(self, op: mem.Constant) -> Reg:
-        return self.frame.buffers[op.result]
+        placed = self.frame.buffers[op.result]
+        return calls.constant(self.frame, op, placed) if op.result.dtype is DType.string else placed
+
+    @_write.register
+    def _collect(self, op: mem.Collect, *buffers: Reg) -> None:
+        self._collectors[-1].write(op)
 
     @_write.register
     def _shared_buffer(self, op: mem.Shared) -> Reg:
@@ -231,6 +242,7 @@ class _BodyWriter:
         value = op.value
         if not isinstance(value, np.ndarray):
             raise InvalidArgumentError(f"the constant of node {op.loc!r} was left out of the IR")
+        value = handles.packed(value) if op.result.dtype is DType.string else value
         if value.nbytes <= MAX_EMBEDDED_BYTES:
             return self._f.symbol(self._f.module.data(value.tobytes()))
         if (offset := self._unit.refer(value)) is not None:
@@ -298,11 +310,15 @@ class _BodyWriter:
 
     @_write.register
     def _while(self, op: control.While) -> None:
+        collects = isinstance(op.body.terminator.prev, mem.Collect)
+        self._collectors += [calls.Collector(self.frame)] if collects else []
         with self._f.loop() as leave_if:
             self._exits.append(leave_if)
             self._block(op.body)
             self._exits.pop()
             self._poll(op)
+        if collects:
+            self._collectors.pop()
 
     @_write.register
     def _condition(self, op: control.Condition, predicate: Reg) -> None:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
+
 import numpy as np
 
 from ....protos.dtypes import Array
+from ...native import abi
 from ...native.interface import Packing
+from ...native.language.translator import Routines
+from ...native.language.types import Bindings, Routine
+from ...targets import Target
 from ..kernels.functions import KernelFunctions, KernelModules
 from ..llvm.writer import Module
 
@@ -26,7 +32,9 @@ class Unit:
     ) -> None:
         self.module = Module()
         self.kernels = KernelFunctions(self.module, apart)
-        self._lender, self._pools = lender, pools
+        self._lender, self._pools, self._apart = lender, pools, apart
+        self._routines: dict[Target, Routines] = {}
+        self._routine_names: set[str] = set()
         self.weights: list[tuple[int, Array]] = []
         self.pooled: list[tuple[int, Array]] = []  # each with the offset of its pointer
         self.borrowed: list[tuple[int, int, int]] = []
@@ -35,6 +43,21 @@ class Unit:
         self.weight_bytes = 0
         self.suffix = ""  # of the names of the next function's entry points
         self.linkage = ""
+
+    def routine_name(self, target: Target, routine: Routine, bindings: Bindings) -> str:
+        """That of the routine's code, which takes the run's context last."""
+        described = f"{abi.symbol(routine)} {list(bindings.items())} {target}"
+        name = "routine_" + hashlib.sha256(described.encode()).hexdigest()[:40]
+        if name in self._routine_names:
+            return name
+        self._routine_names.add(name)
+        if self._apart is None:
+            routines = self._routines.setdefault(target, Routines(self.module, target, hot=True))
+            routines.export(routine, name, bindings, raises=True, linkage="internal")
+        elif not self._apart.reuse(name):
+            Routines(module := Module(), target, hot=True).export(routine, name, bindings, True)
+            self._apart.add(name, module.text())
+        return name
 
     def place(self, value: Array) -> int:
         """Add a weight, and give its offset."""

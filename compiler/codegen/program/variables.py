@@ -9,7 +9,7 @@ import numpy as np
 
 from ....protos.values import PartialShape
 from ...dialects import state
-from ...ir import dims
+from ...ir import Shape, dims
 from ...ir.function import VariableUse
 from ...native import abi, contexts, library, panels
 from ...native.cells import ANY_RANK
@@ -29,19 +29,19 @@ def expectations(variables: Sequence[VariableUse]) -> bytes:
     return np.array(words, np.int64).tobytes()
 
 
-def _cell(frame: StackFrame, name: str) -> Record:
+def cell_of(frame: StackFrame, name: str) -> Record:
     return Record(abi.CellRecord, frame.context["cells"].at("ptr", frame.cells[name]).load("ptr"))
 
 
 @write_op.register
 def _is_set(op: state.IsSet, frame: StackFrame) -> None:
-    is_set = _cell(frame, op.variable)["rank"].ne(abi.UNSET)
+    is_set = cell_of(frame, op.variable)["rank"].ne(abi.UNSET)
     frame.define(op.defines[0], is_set.resize("i64", signed=False))
 
 
 @write_op.register
 def _read(op: state.Open, frame: StackFrame) -> Reg:
-    cell = _cell(frame, op.variable)
+    cell = cell_of(frame, op.variable)
     for axis, size in enumerate(map(str, op.result.shape)):
         if size in op.defines:
             frame.define(size, cell.address("sizes").at("i64", axis).load("i64"))
@@ -50,23 +50,28 @@ def _read(op: state.Open, frame: StackFrame) -> Reg:
 
 @write_op.register
 def _assign(op: state.Fill, frame: StackFrame) -> Reg:
-    cell = _cell(frame, op.variable)
+    cell = cell_of(frame, op.variable)
     memory = frame.reserve(cell.pointer, op)
-    cell["rank"], cell["version"] = len(op.result.shape), cell["version"] + 1
-    for axis, size in enumerate(op.result.shape):
-        cell.address("sizes").at("i64", axis).store(frame.integer(size))
+    note_change(frame, cell, op.result.shape)
     return memory
+
+
+def note_change(frame: StackFrame, cell: Record, shape: Shape) -> None:
+    cell["rank"], cell["version"] = len(shape), cell["version"] + 1
+    for axis, size in enumerate(shape):
+        cell.address("sizes").at("i64", axis).store(frame.integer(size))
 
 
 @write_op.register
 def _unset(op: state.Unset, frame: StackFrame) -> None:
-    cell = _cell(frame, op.variable)
+    cell = cell_of(frame, op.variable)
     cell["rank"], cell["version"] = abi.UNSET, cell["version"] + 1
+    cell.address("sizes").store(frame.f.i64(0))  # a table is then empty
 
 
 def versions(frame: StackFrame, names: Sequence[str]) -> Reg:
     """A number, never 0, that changes whenever one of the variables does."""
-    return sum((_cell(frame, name)["version"] for name in names), frame.f.i64(1))
+    return sum((cell_of(frame, name)["version"] for name in names), frame.f.i64(1))
 
 
 @contextmanager
@@ -84,6 +89,6 @@ def packing(op: state.Packed) -> Packing:
 
 def packed(op: state.Packed, frame: StackFrame, shared: Reg) -> Reg:
     with refreshing(frame, shared, versions(frame, [op.variable])):
-        matrix = _cell(frame, op.variable)["data"]
+        matrix = cell_of(frame, op.variable)["data"]
         library.call(frame.f, panels.pack, matrix, shared + abi.SHARED_HEADER, *packing(op))
     return shared + abi.SHARED_HEADER

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from types import FunctionType as PythonFunction
-from typing import Any, TypeAlias
+from typing import Any
 
 from ....protos.errors import FailedPreconditionError, InternalError, OpError
 from ...codegen.llvm.writer import Function, Module, Reg
@@ -28,6 +28,7 @@ from .types import (
     FunctionType,
     PointerType,
     RecordType,
+    Routine,
     SpanType,
     Type,
     annotations_of,
@@ -38,7 +39,6 @@ from .types import (
 )
 from .values import Place, Value, ValueWriter, llvm_type
 
-Routine: TypeAlias = Callable[..., Any]
 _CONTEXT = RecordType(abi.Context)
 
 
@@ -68,17 +68,27 @@ class Definition:
 
 
 class Routines:
-    """Adds routines to a module, with those that they call."""
+    """Adds routines to a module, with those that they call.
 
-    def __init__(self, module: Module, target: Target) -> None:
-        self.module, self.target = module, target
+    Those that are `hot` go through LLVM's optimiser, which inlines them.
+    """
+
+    def __init__(self, module: Module, target: Target, hot: bool = False) -> None:
+        self.module, self.target, self._attributes = (
+            module,
+            target,
+            "inlinehint" if hot else "noinline",
+        )
+        self._begun: set[str] = set()
         self._defined: dict[tuple[Routine, FunctionType], Definition] = {}
 
     def define(self, routine: Routine, bindings: Bindings | None = None) -> Definition:
         type = signature_of(routine, bindings or {})
         if (routine, type) not in self._defined:
             name = abi.symbol(routine)
-            name += f".{len(self._defined)}" if name in self.module else ""
+            while name in self.module or name in self._begun:
+                name += "_"
+            self._begun.add(name)
             self._defined[routine, type] = self._write(routine, bindings or {}, name)
         return self._defined[routine, type]
 
@@ -88,9 +98,10 @@ class Routines:
         name: str = "",
         bindings: Bindings | None = None,
         raises: bool = False,
+        linkage: str = "",
     ) -> None:
-        """Define it for other modules to call. If it `raises`, it takes a context in any case."""
-        made = self._write(routine, bindings or {}, name or abi.symbol(routine), "", raises)
+        """Define it under a fixed name. If it `raises`, it takes a context in any case."""
+        made = self._write(routine, bindings or {}, name or abi.symbol(routine), linkage, raises)
         assert made.takes_context == raises, f"{made.name} lets an error escape"
         self._defined[routine, made.type] = made
 
@@ -104,7 +115,8 @@ class Routines:
     ) -> Definition:
         type = signature_of(routine, bindings)
         *params, result = (llvm_type(x, self.target) for x in (*type.params, type.result))
-        with self.module.define(name, params, result, linkage, "noinline") as f:
+        attributes = "noinline" if raises else self._attributes
+        with self.module.define(name, params, result, linkage, attributes) as f:
             body = _Body(self, f)
             if raises:
                 body.context()

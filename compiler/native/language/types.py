@@ -132,6 +132,7 @@ class TupleType:
 Type: TypeAlias = (
     NumberType | PointerType | SpanType | ArrayType | RecordType | FunctionType | TupleType
 )
+Routine: TypeAlias = Callable[..., Any]
 Bindings: TypeAlias = Mapping[Any, Type]  # of type variables
 
 BOOL, INT, FLOAT = NumberType("i1", 1, False), NumberType("i64", 8), NumberType("double", 8)

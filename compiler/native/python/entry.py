@@ -34,7 +34,7 @@ from ..language.subset import (
     uninitialised,
 )
 from ..memory import new_context
-from . import api, signals
+from . import api, host, signals, strings
 from .api import Object
 
 OUT_OF_MEMORY = -2  # the status when there is no memory for a context or a result
@@ -60,6 +60,7 @@ class Dispatcher(Record):
     settings: Settings
     count: int  # of arguments
     dtypes: Ptr[Object]  # a NumPy dtype for each
+    text_dtype: Object  # that of strings
     scratch: int  # words that are enough for any plan's sizes, or its pointers
 
 
@@ -69,7 +70,7 @@ class OutputSpec(Record):
 
     kind: int
     dtype: Object
-    itemsize: int
+    itemsize: int  # 0 for strings
     rank: int
 
 
@@ -87,7 +88,7 @@ class Plan(Record):
     slots: int
     weights: Address
     cells: Ptr[abi.CellRecord]
-    owner: Object  # calling it with (status, context) raises the fault
+    owner: Object  # calling it with (status, context) raises the fault, or refuses the call
     observer: Object  # a Python function, or null
     countdown: int  # calls until the observer is next shown the arguments
 
@@ -102,6 +103,7 @@ class Call(Record):
     results: Ptr[Address]
     result_sizes: Ptr[int]
     returned: Object  # the list
+    blocks: Address  # of the arguments' strings
 
 
 def invoke(bound: Object, given: Ptr[Object], count: int) -> Object:
@@ -120,6 +122,7 @@ def invoke(bound: Object, given: Ptr[Object], count: int) -> Object:
         plans = api.PySequence_GetItem(api.PyTuple_GetItem(bound, 3), 0)
         is_done = _try(call, cast(Ptr[Plan], api.PyBytes_AsString(api.PyTuple_GetItem(plans, 0))))
         api.Py_DecRef(plans)
+    strings.free_blocks(call.blocks)
     if scratch != nearby:
         system.free(scratch)
     if is_done:
@@ -141,7 +144,19 @@ def _unpack(call: Call, dispatcher: Dispatcher) -> bool:
         for axis in range(array.rank):
             sizes[axis + 1] = array.sizes[axis]
         sizes += array.rank + 1
+        if array.dtype == dispatcher.text_dtype:
+            items = Span(cast(Ptr[Object], array.data), _count(array.sizes, array.rank))
+            call.args[number] = strings.copy_in(items, ref(call.blocks))
+            if not call.args[number]:
+                return False
     return True
+
+
+def _count(sizes: Ptr[int], rank: int) -> int:
+    count = 1
+    for axis in range(rank):
+        count *= sizes[axis]
+    return count
 
 
 def _try(call: Call, plans: Ptr[Plan]) -> bool:
@@ -175,9 +190,12 @@ def _call(call: Call, plan: Plan) -> int:
         status = _run(call, plan, context)
         if not status and not _make_outputs(call, plan, COPIED):
             status = OUT_OF_MEMORY
-    if status not in (0, abi.STALE, abi.INTERRUPTED):
+    is_raised = status == abi.INTERRUPTED or (status > 0 and context.error == abi.ESCAPED)
+    if status not in (0, abi.STALE) and not is_raised:
         api.PyErr_Clear()
-        api.Py_DecRef(api.PyObject_CallFunction(plan.owner, "LL", status, context))
+        answer = api.PyObject_CallFunction(plan.owner, "LL", status, context)
+        status = abi.STALE if answer else status
+        api.Py_DecRef(answer)
     if context:
         _lock_idle(plan)
         context.next, plan.idle = plan.idle, context
@@ -213,7 +231,8 @@ def _count_runs(settings: Settings, change: int) -> None:
 def _run(call: Call, plan: Plan, context: Context) -> int:
     settings, timeout = call.settings, api.PyLong_AsLongLong(api.PyTuple_GetItem(call.bound, 2))
     context.weights, context.cells, context.poll = plan.weights, plan.cells, signals.poll
-    context.settings, context.threads = settings, settings.threads
+    context.settings, context.threads, context.ask = settings, settings.threads, host.ask
+    context.error = 0
     context.deadline, context.next_signal_check = system.now() + timeout if timeout else 0, 0
     status = abi.STALE
     _count_runs(settings, 1)  # either `close` sees this run, or this run sees `closed`
@@ -236,13 +255,13 @@ def _make_outputs(call: Call, plan: Plan, kind: int) -> bool:
             if not made:
                 return False
             api.PyList_SetItem(call.returned, number, made)
+            data, count = api.as_array(made).data, _count(sizes, output.rank)
             if kind == FOLLOWS:
-                pointer[0] = api.as_array(made).data
-            else:
-                count = 1
-                for axis in range(output.rank):
-                    count *= sizes[axis]
-                copy(api.as_array(made).data, pointer[0], count * output.itemsize)
+                pointer[0] = data
+            elif output.itemsize:
+                copy(data, pointer[0], count * output.itemsize)
+            elif not strings.copy_out(Span(cast(Ptr[bytes], pointer[0]), count), data):
+                return False
         if kind == COPIED and not output.rank:
             is_array = output.kind != NOTHING
             item = api.PyList_GetItem(call.returned, number) if is_array else api.NONE

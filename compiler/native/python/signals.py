@@ -73,25 +73,33 @@ def poll(context: Context) -> int:
     if time < context.next_signal_check:
         return 0
     context.next_signal_check = time + SIGNAL_NANOSECONDS
-    if _run_handlers(context):
+    mode = suspend(context)
+    ends = PyErr_CheckSignals() or (context.pending and PyList_Size(context.pending))
+    resume(context, mode)
+    if ends:  # a handler has raised, or was put off and added to `pending`
         return INTERRUPTED
-    if not context.is_lent:
-        return 0
-    if is_waiting:
-        return RETRY
-    before = context.lent_versions
-    status = cells.lock_all(context)
-    return status if status or _versions(context) == before else ABORTED
+    return RETRY if context.is_lent and is_waiting else take_back(context)
 
 
-def _run_handlers(context: Context) -> bool:
-    """Gives whether one raised, or was put off and added to the context's `pending`."""
+def suspend(context: Context) -> int:
+    """Takes the GIL, for Python to run on top of this run. Gives what `resume` takes."""
     context.outer, context.is_lent = suspended(), False
     system.pthread_setspecific(SUSPENDED.key, context)
     mode = system.flush_denormals(False)
     PyEval_RestoreThread(context.thread_state)
-    ends = bool(PyErr_CheckSignals() or (context.pending and PyList_Size(context.pending)))
+    return mode
+
+
+def resume(context: Context, float_mode: int) -> None:
     PyEval_SaveThread()
-    system.set_float_mode(mode)
+    system.set_float_mode(float_mode)
     system.pthread_setspecific(SUSPENDED.key, context.outer)
-    return ends
+
+
+def take_back(context: Context) -> int:
+    """Locks the variables again, if they were lent. Gives 0 if the run may go on."""
+    if not context.is_lent:
+        return 0
+    before = context.lent_versions
+    status = cells.lock_all(context)
+    return status if status or _versions(context) == before else ABORTED

@@ -8,6 +8,7 @@ import numpy as np
 
 from ....protos.dtypes import DType
 from ...builders.builder import Builder
+from ...builders.calls import each
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
@@ -23,6 +24,8 @@ BOUND = "sorted_inputs: T, values: T -> output: out_type; out_type=int32"
 
 def sort_keys(x: Tensor) -> Tensor:
     """int64 keys in the order of `x`. The two zeros are equal, and NaN lies above everything."""
+    if x.dtype is DType.string:
+        return each("text.ranks", x, dtype=DType.int64)
     if x.dtype is DType.uint64:
         return x.bitcast(DType.int64) ^ -(2**63)
     if x.dtype.kind != "f":
@@ -196,14 +199,18 @@ def bucketize(b: Builder, x: Tensor, *, boundaries: tuple[float, ...]) -> Tensor
     return _search(b, b.constant(boundaries, x.dtype), x, upper=True).cast(DType.int32)
 
 
-@op("ListDiff", "x: T, y: T -> out: T, idx: out_idx; out_idx=int32", T="real")
+@op("ListDiff", "x: T, y: T -> out: T, idx: out_idx; out_idx=int32", T="real string")
 def list_diff(b: Builder, x: Tensor, y: Tensor, *, out_idx: DType) -> list[Tensor]:
     b.require_rank(x, 1, "x")
     b.require_rank(y, 1, "y")
     require_fit(b, x.size, out_idx, "the length of x")
+    keys = x
+    if x.dtype is DType.string:
+        both = sort_keys(b.concat([x, y], 0))
+        keys, y = both.slice(0, 0, x.size), both.slice(0, x.size, y.size)
     y = y.gather(sort_keys(y).argsort())
-    at = _search(b, y, x, upper=False)
-    kept = true_positions(b, at.eq(y.size) | y.gather(at).ne(x))
+    at = _search(b, y, keys, upper=False)
+    kept = true_positions(b, at.eq(y.size) | y.gather(at).ne(keys))
     return [x.gather(kept), kept.cast(out_idx)]
 
 
@@ -235,6 +242,7 @@ def _unique(b: Builder, x: Tensor, axes: Sequence[int], out_idx: DType) -> list[
     size = rows.shape[0]
     require_fit(b, size, out_idx, "the length of x")
     rows = rows.reshape([size, dims.product(rows.shape[1:])])
+    rows = sort_keys(rows) if x.dtype is DType.string else rows
     order, positions = _row_order(b, rows), b.iota(size)
     changes = rows.gather(order).ne(rows.gather(shifted(order, 1))).reduce("or", [1])
     run_starts = changes.select(positions, 0).scan("max", 0)
@@ -249,11 +257,15 @@ def _unique(b: Builder, x: Tensor, axes: Sequence[int], out_idx: DType) -> list[
 def _distinct(name: str, results: str) -> None:
     count = results.count(":")
 
-    @op(name, f"x: T -> {results}; out_idx=int32", T="bool real")
+    @op(name, f"x: T -> {results}; out_idx=int32", T="bool real string")
     def rule(b: Builder, x: Tensor, *, out_idx: DType) -> list[Tensor]:
         return _unique(b, x, [], out_idx)[:count]
 
-    @op(f"{name}V2", f"x: T, axis: Taxis -> {results}; Taxis=int64, out_idx=int32", T="bool real")
+    @op(
+        f"{name}V2",
+        f"x: T, axis: Taxis -> {results}; Taxis=int64, out_idx=int32",
+        T="bool real string",
+    )
     def along(b: Builder, x: Tensor, axis: Tensor, *, out_idx: DType) -> list[Tensor]:
         b.require_rank(axis, 1, "the axis")
         return _unique(b, x, b.ints(axis, "the axis"), out_idx)[:count]

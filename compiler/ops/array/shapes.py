@@ -160,7 +160,7 @@ gradient("Fill")(lambda d, shape, value: (None, d.dy.reshape([-1]).sum(0).reshap
 
 def zeros(b: Builder, shape: Sequence[Dim], dtype: DType) -> Tensor:
     """Of any dtype: strings are empty."""
-    return b.constant(b"" if dtype is DType.string else 0, dtype).broadcast_to(shape)
+    return b.full(shape, 0, dtype)
 
 
 @op("Empty", "shape: int32 -> output: dtype", stateful=True, exact=True)

@@ -30,7 +30,7 @@ def plain(names: str, signature: str, function: Name, **takes: str) -> None:
     )
 
 
-plain("Add AddV2", BINARY, "add", T="number")
+plain("Add AddV2", BINARY, "add", T="number string")
 plain("Sub", BINARY, "sub", T="number")
 plain("Mul", BINARY, "mul", T="number")
 plain("Maximum", BINARY, "max", T="real")

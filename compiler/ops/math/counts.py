@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ....protos.dtypes import DType
 from ...builders.builder import Builder
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
-from ...ir import dims
+from ...ir import Dim, dims
 from ..array.shapes import zeros
 from ..gradients import no_gradient, refuse_gradient
 from ..narrowing import narrowed
@@ -15,7 +17,7 @@ from ..registry import op
 from .segments import tally
 
 
-def _bin_weights(b: Builder, values: Tensor, weights: Tensor) -> Tensor:
+def bin_weights(b: Builder, values: Tensor, weights: Tensor) -> Tensor:
     """One weight for each of `values`, flat. No weights at all stand for ones."""
     absent = dims.eq(weights.size, 0)
     decided = b.decide(absent)
@@ -28,25 +30,31 @@ def _bin_weights(b: Builder, values: Tensor, weights: Tensor) -> Tensor:
     return weights.reshape([values.size])
 
 
-def _count_bins(
-    b: Builder, table: Tensor, size: Tensor, weights: Tensor, binary: bool = False
+def count_bins(
+    b: Builder,
+    rows: Tensor,
+    lead: Sequence[Dim],
+    values: Tensor,
+    size: Tensor,
+    weights: Tensor,
+    binary: bool,
 ) -> Tensor:
-    """A row of bins for each row of `table`. Values past the last bin are dropped."""
+    """Bins of the shape [*lead, size], given each value's row. Values past the last are dropped."""
     count = b.as_size(scalar(b, size, "size"), "size")
-    b.require(table >= 0, "the values must not be negative")
-    values, rows = table.cast(DType.int64), table.shape[0]
-    slots = (values < count).select(values + b.iota(rows).expand(1) * count, -1)
-    bins = zeros(b, [rows * count], weights.dtype)
+    b.require(values >= 0, "the values must not be negative")
+    values = values.cast(DType.int64)
+    slots = (values < count).select(values + rows * count, -1)
+    bins = zeros(b, [*lead, count], weights.dtype).flatten()
     if binary:
-        bins = bins.scatter(slots, b.full([table.size], 1, weights.dtype))
+        bins = bins.scatter(slots, b.full([values.size], 1, weights.dtype))
     else:
-        bins = bins.scatter(slots, _bin_weights(b, table, weights), "add")
-    return bins.reshape([rows, count])
+        bins = bins.scatter(slots, bin_weights(b, values, weights), "add")
+    return bins.reshape([*lead, count])
 
 
 @op("Bincount", "arr: int32, size: int32, weights: T -> bins: T", T="real")
 def bincount(b: Builder, x: Tensor, size: Tensor, weights: Tensor) -> Tensor:
-    return _count_bins(b, x.reshape([1, x.size]), size, weights).flatten()
+    return dense_bincount(b, x.flatten(), size, weights)
 
 
 @op("DenseBincount", "input: Tidx, size: Tidx, weights: T -> output: T", T="real")
@@ -54,9 +62,8 @@ def dense_bincount(
     b: Builder, x: Tensor, size: Tensor, weights: Tensor, *, binary_output: bool = False
 ) -> Tensor:
     b.require(int(x.rank <= 2), f"the input must have rank 2 or less, not {x.rank}")
-    if x.rank == 2:
-        return _count_bins(b, x, size, weights, binary_output)
-    return _count_bins(b, x.reshape([1, x.size]), size, weights, binary_output).flatten()
+    rows = b.index(x.shape, dims.index(0) if x.rank == 2 else 0)
+    return count_bins(b, rows, x.shape[:-1], x, size, weights, binary_output)
 
 
 @op(

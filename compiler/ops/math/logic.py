@@ -47,12 +47,12 @@ def _broadcastable(b: Builder, x: Tensor, y: Tensor) -> bool:
     return bool(b.static(fits, "without incompatible_shape_error, whether the shapes broadcast"))
 
 
-@op("Equal", COMPARISON, T="bool number")
+@op("Equal", COMPARISON, T="bool number string")
 def equal(b: Builder, x: Tensor, y: Tensor, *, incompatible_shape_error: bool = True) -> Tensor:
     return x.eq(y) if incompatible_shape_error or _broadcastable(b, x, y) else b.constant(False)
 
 
-@op("NotEqual", COMPARISON, T="bool number")
+@op("NotEqual", COMPARISON, T="bool number string")
 def not_equal(b: Builder, x: Tensor, y: Tensor, *, incompatible_shape_error: bool = True) -> Tensor:
     return x.ne(y) if incompatible_shape_error or _broadcastable(b, x, y) else b.constant(True)
 

@@ -6,17 +6,15 @@ import math
 from collections.abc import Callable
 
 from ....protos.dtypes import DType
-from ....protos.errors import InvalidArgumentError
-from ...builders.builder import Builder, shape_text
+from ...builders.builder import Builder
 from ...builders.tensor import Tensor
 from ...dialects.elementwise import Reducer
 from ...ir import dims
 from ..array.indexing import coordinates, row_major
-from ..array.searching import sort_keys
 from ..array.shapes import reshape
 from ..gradients import Backward, Gradients, Sym, gradient, no_gradient, refuse_gradient
 from ..math.arithmetic import divide
-from ..operands import require_axes, settled, shifted, spread, true_positions, vector
+from ..operands import settled, shifted, spread, true_positions, vector
 from ..registry import op
 
 OPERANDS = "a_indices: Tindices, a_values: T, a_shape: {}, b: T"
@@ -253,28 +251,4 @@ def left_aligned(b: Builder, table: Tensor, kept: Tensor) -> list[Tensor]:
     return [b.concat([rows, columns.expand(1)], 1), table.flatten().gather(chosen), shape]
 
 
-@op(
-    "DenseToDenseSetOperation",
-    "set1: T, set2: T -> result_indices: int64, result_values: T, result_shape: int64",
-    T="integer",
-)
-def set_operation(
-    b: Builder, x: Tensor, y: Tensor, *, set_operation: str, validate_indices: bool = True
-) -> list[Tensor]:
-    """Each row along the last axis is a set. Those of the result are sorted."""
-    require_axes(b, x, 2, "set1")
-    message = f"the sets of {shape_text(x.shape)} and {shape_text(y.shape)} do not pair up"
-    b.require(int(x.rank == y.rank), message, *x.shape, *y.shape)
-    both = b.concat([x, y], -1)
-    order = sort_keys(both).argsort()
-    starts = b.index(both.shape, dims.flatten([*dims.indices(x.rank - 1), 0], both.shape))
-    table = both.flatten().gather(starts + order)
-    first = table.ne(shifted(table, 1)) | b.iota(table.shape[-1]).eq(0)
-    in_x, in_y = (table.expand(-1).eq(each.expand(-2)).reduce("or", [-1]) for each in (x, y))
-    members = {"a-b": ~in_y, "b-a": ~in_x, "intersection": in_x & in_y, "union": first}
-    if set_operation.lower() not in members:
-        raise InvalidArgumentError(f"{set_operation!r} is not one of {', '.join(members)}")
-    return left_aligned(b, table, first & members[set_operation.lower()])
-
-
-no_gradient("SparseReshape DenseToDenseSetOperation")
+no_gradient("SparseReshape")

@@ -171,7 +171,7 @@ class Declared:
 def read_or_zeros(
     array: ArrayHandle, position: Dim, form: Form | None, shape: Shape, dtype: DType
 ) -> Tensor:
-    if form is None and dtype.kind == "O":
+    if form is None and dtype.is_handle:
         raise InvalidArgumentError(f"the element of the {array.kind} was never set")
     return zeros(array.b, shape, dtype) if form is None else array.read(position, form, shape)
 
@@ -208,7 +208,7 @@ class Indices:
 
 
 def _require_plain(dtype: DType) -> None:
-    if dtype.kind == "O":
+    if dtype.is_handle:
         raise UnimplementedError(f"{dtype} elements cannot be joined into one tensor")
 
 

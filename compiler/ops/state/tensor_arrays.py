@@ -128,7 +128,7 @@ class TensorArray:
         require_if(
             self.b, self._flag(TensorArrayField.CLEARS), 1 - entry.was_read, message, position
         )
-        if dtype.kind == "O":
+        if dtype.is_handle:
             self.b.require(entry.is_set, "element {} was never written", position)
         inside = (
             1 if self.array[TensorArrayField.ACCUMULATES] == 0 else dims.lt(position, self.size())

@@ -287,7 +287,7 @@ def _item(items: ArrayHandle, position: Dim, shape: Tensor, dtype: DType, infer:
         return items.take(position, form)
     entry, wanted = items.checked_entry(position, form), _wanted(items, shape)
     found, sizes = entry.is_set, entry.shape
-    if dtype.kind == "O":
+    if dtype.is_handle:
         b.require(found, "item {} was never set", position)
     elif infer and sizes is not None and not b.decide(wanted.is_full):
         needed = (1 - found) * (1 - wanted.is_full)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from ....protos import saver
 from ....protos.dtypes import DType
 from ....protos.errors import InvalidArgumentError, NotFoundError, OutOfRangeError
-from ....protos.saver import ANONYMOUS
 from ....protos.values import PartialShape
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
@@ -24,8 +24,7 @@ def store_name(op_type: str, node: str, container: str, shared_name: str) -> str
 
     A reference variable's ends in `:0`, since the two kinds are never the same variable.
     """
-    name = node if shared_name in ("", ANONYMOUS) else shared_name
-    name = name if container in ("", "localhost") else f"{container}::{name}"
+    name = saver.shared_name(node, container, shared_name)
     return name if op_type == "VarHandleOp" else f"{name}:0"
 
 

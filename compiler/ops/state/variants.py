@@ -44,7 +44,7 @@ def zeros_like(b: Lowering, x: Tensor, path: tuple[int, ...] = ()) -> Tensor:
     for form in source.forms():
         if form.dtype is DType.variant:
             source.for_each(form, partial(nested, form.lane))
-        elif form.dtype.kind != "O":
+        elif not form.dtype.is_handle:
             elements.reserve_like(source, result, form)
     return result.handle
 

@@ -1,0 +1,239 @@
+"""The memory of a run's strings.
+
+A string is a pointer and a length, so moving one never touches its bytes. Those lie in a feed, a
+constant, a variable, or this heap, which each run starts anew. One string at a time is pending at
+the heap's top: `write` adds to it, and `finish` gives it.
+"""
+
+from __future__ import annotations
+
+from ctypes import sizeof
+from typing import Generic, TypeVar, cast
+
+from ...protos.errors import ResourceExhaustedError
+from .abi import RUN, CellRecord, Context, SlotRecord
+from .arrays import Array, ArrayEntry
+from .language.subset import (
+    NULL,
+    Address,
+    Bytes,
+    Inline,
+    Ptr,
+    Record,
+    Span,
+    clear,
+    copy,
+    is_below,
+    item_size,
+    record,
+    ref,
+    stack,
+    start_of,
+    text_at,
+)
+from .memory import release, reserve
+from .system import allocate, deallocate
+
+T = TypeVar("T")
+MIN_CHUNK = 1 << 14
+MAX_BYTES = 2**48
+SLACK = 1 << 20  # garbage that a loop may always leave before it collects
+
+
+@record
+class Chunk(Record):
+    """Its bytes follow it."""
+
+    previous: Chunk
+    size: int
+
+
+def _bytes_of(chunk: Chunk) -> Bytes:
+    return cast(Bytes, chunk) + sizeof(Chunk)
+
+
+def _free_chunks(context: Context, newest: Chunk, kept: Chunk) -> None:
+    while newest != kept:
+        previous = newest.previous
+        context.heap_bytes -= newest.size
+        deallocate(newest)
+        newest = previous
+
+
+def reset(context: Context) -> None:
+    """Keeps the newest chunk, which is the largest, so that a steady run allocates nothing."""
+    chunk: Chunk = context.chunk
+    if chunk:
+        _free_chunks(context, chunk.previous, NULL)
+        chunk.previous, context.heap_bytes = NULL, chunk.size
+        context.heap_start = context.heap_top = _bytes_of(chunk)
+        context.heap_end = _bytes_of(chunk) + chunk.size
+
+
+def free_all(context: Context) -> None:
+    _free_chunks(context, context.chunk, NULL)
+
+
+def _grow(size: int) -> None:
+    """The pending string moves to the new chunk."""
+    pending = RUN.heap_top - RUN.heap_start
+    room = max(size + 2 * pending, RUN.heap_bytes, MIN_CHUNK)
+    chunk: Chunk = allocate(sizeof(Chunk) + room) if is_below(size, MAX_BYTES) else NULL
+    if not chunk:
+        raise ResourceExhaustedError(f"out of memory for a string of {size + pending} bytes")
+    chunk.previous, chunk.size = RUN.chunk, room
+    copy(_bytes_of(chunk), RUN.heap_start, pending)
+    RUN.chunk, RUN.heap_bytes, RUN.heap_start = chunk, RUN.heap_bytes + room, _bytes_of(chunk)
+    RUN.heap_top, RUN.heap_end = RUN.heap_start + pending, RUN.heap_start + room
+
+
+def extend(size: int) -> Bytes:
+    """Makes the pending string longer, and gives the new bytes."""
+    if not is_below(size, RUN.heap_end - RUN.heap_top):
+        _grow(size)
+    RUN.heap_top += size
+    return RUN.heap_top + -size
+
+
+def shorten(size: int) -> None:
+    RUN.heap_top += -size
+
+
+def write(text: bytes) -> None:
+    copy(extend(len(text)), start_of(text), len(text))
+
+
+def write_byte(byte: int) -> None:
+    extend(1)[0] = byte
+
+
+def pending() -> bytes:
+    return text_at(RUN.heap_start, RUN.heap_top - RUN.heap_start)
+
+
+def finish() -> bytes:
+    text = pending()
+    RUN.heap_start = RUN.heap_top
+    return text
+
+
+def copied(text: bytes) -> bytes:
+    write(text)
+    return finish()
+
+
+def scratch(size: int) -> Address:
+    """Zeroed and aligned memory, which lasts like a string. None may be pending."""
+    start = extend(size + 8)
+    finish()
+    clear(start, size + 8)
+    return start + (-cast(int, start) & 7)
+
+
+@record
+class Vector(Record, Generic[T]):
+    """A result whose length only the routine can tell. It lies in a slot."""
+
+    slot: SlotRecord
+    count: int
+
+    @property
+    def items(self) -> Span[T]:
+        return Span(cast(Ptr[T], self.slot.data), self.count)
+
+    def grow(self, more: int) -> Ptr[T]:
+        """Gives the new items."""
+        size = (self.count + more) * item_size(self.items)
+        is_sane = is_below(more, MAX_BYTES)
+        if not is_sane or (size > self.slot.capacity and not reserve(self.slot, size + 256, True)):
+            raise ResourceExhaustedError(f"out of memory for {self.count + more} elements")
+        self.count += more
+        return self.items.data + (self.count - more)
+
+    def append(self, item: T) -> None:
+        self.grow(1)[0] = item
+
+
+# Strings that outlast a run
+
+
+def keep(slot: SlotRecord, strings: Span[bytes]) -> bool:
+    """Fills the slot with copies of the strings, and then their bytes, each with a NUL after it.
+
+    They may lie in the slot itself. It gives whether there was enough memory.
+    """
+    size = 16 * len(strings)
+    for text in strings:
+        size = min(size + len(text) + 1, MAX_BYTES)
+    fresh: SlotRecord = stack()
+    if not reserve(fresh, size, False):
+        return False
+    copies: Ptr[bytes] = fresh.data
+    at = cast(Bytes, copies + len(strings))
+    for number, text in enumerate(strings):
+        copy(at, start_of(text), len(text))
+        copies[number], at[len(text)] = text_at(at, len(text)), 0
+        at += len(text) + 1
+    release(slot)
+    slot.data, slot.capacity = fresh.data, fresh.capacity
+    return True
+
+
+def assign(cell: CellRecord, strings: Span[bytes]) -> None:
+    if not keep(cell, strings):
+        raise ResourceExhaustedError("out of memory for the variable")
+
+
+def unpack(slot: SlotRecord, packed: Ptr[int], count: int) -> Address:
+    """Fills the slot with strings that point into `packed`: all their ends, then their bytes."""
+    strings: Ptr[bytes] = reserve(slot, 16 * count, False)
+    start, letters = 0, cast(Bytes, packed + count)
+    for number in range(count if strings else 0):
+        strings[number] = text_at(letters + start, packed[number] - start)
+        start = packed[number]
+    return strings
+
+
+# Loops
+
+
+def collect(mark: Chunk, roots: Span[Span[bytes]]) -> int:
+    """Frees the chunks after `mark`, once the strings there that are still in use have moved.
+
+    A loop calls it between iterations, when only its carried values and arrays can refer to those.
+    It gives the size of the heap at which to do so again.
+    """
+    old: Chunk = RUN.chunk
+    before, seen = RUN.heap_bytes, 0
+    RUN.heap_start = RUN.heap_top = RUN.heap_end = NULL
+    RUN.heap_bytes = 0  # so that the new chunks start small
+    for strings in roots:
+        seen += _evacuate(strings, old, mark)
+    link: Ptr[Array] = ref(RUN.arrays)
+    while link != RUN.array_link:
+        array = link[0]
+        entries: Ptr[Inline[ArrayEntry]] = array.entries.data
+        for number in range(array.size):
+            start: Ptr[bytes] = array.data.data + entries[number].offset
+            seen += 1 + _evacuate(Span(start, entries[number].strings), old, mark)
+        link = ref(array.next)
+    RUN.heap_bytes += before
+    survivor: Chunk = RUN.chunk
+    while survivor != old and survivor.previous != old:
+        survivor = survivor.previous
+    if survivor == old:
+        RUN.chunk = mark
+    else:
+        survivor.previous = mark
+    _free_chunks(RUN, old, mark)
+    return 2 * RUN.heap_bytes + 16 * seen + SLACK
+
+
+def _evacuate(strings: Span[bytes], newest: Chunk, mark: Chunk) -> int:
+    for number, text in enumerate(strings):
+        chunk = newest
+        while chunk != mark and not is_below(start_of(text) - _bytes_of(chunk), chunk.size):
+            chunk = chunk.previous
+        if chunk != mark:
+            strings[number] = copied(text)
+    return len(strings)

@@ -1,0 +1,199 @@
+"""Parses tf.Example and tf.SequenceExample from their wire format.
+
+`locate` finds each wanted feature's bytes in each record, and the others read one feature of all
+records. A feature that a record lacks is a string with a null pointer.
+"""
+
+from __future__ import annotations
+
+from typing import TypeVar, cast
+
+from ....protos.errors import InvalidArgumentError
+from .. import heap
+from ..abi import RUN
+from ..heap import Vector
+from ..language.subset import (
+    F32,
+    Ptr,
+    Record,
+    Span,
+    clear,
+    is_below,
+    record,
+    shift_right,
+    stack,
+    start_of,
+)
+from .hashes import fingerprint
+
+T = TypeVar("T", int, float, bytes)
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5  # wire types
+_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3  # the fields of a Feature
+
+
+@record
+class Reader(Record):
+    """Goes through the fields of a message. It never reads past `rest`."""
+
+    rest: bytes
+    tag: int  # of the present field
+    value: int  # if that is a varint
+    contents: bytes  # otherwise
+
+    def varint(self) -> int:
+        rest, value = self.rest, 0
+        for at in range(min(len(rest), 10)):
+            value |= (rest[at] & 127) << 7 * at
+            if rest[at] < 128:
+                self.rest = rest[at + 1 :]
+                return value
+        raise InvalidArgumentError("a record is malformed: a number in it does not end")
+
+    def next(self) -> bool:
+        if not self.rest:
+            return False
+        self.tag = self.varint()
+        wire = self.tag & 7
+        if not shift_right(self.tag, 3) or wire not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
+            raise InvalidArgumentError(f"a record is malformed: it has the tag {self.tag}")
+        if wire == _VARINT:
+            self.value = self.varint()
+            return True
+        size = self.varint() if wire == _DELIMITED else 8 if wire == _FIXED64 else 4
+        if not is_below(size, len(self.rest) + 1):
+            raise InvalidArgumentError("a record is malformed: a field in it is cut off")
+        self.contents, self.rest = self.rest[:size], self.rest[size:]
+        return True
+
+    def find(self, field: int) -> bool:
+        """Moves to the next message or string with this number."""
+        while self.next():
+            if self.tag == field << 3 | _DELIMITED:
+                return True
+        return False
+
+
+def _is_absent(feature: bytes) -> bool:
+    return not start_of(feature)
+
+
+def locate(records: Span[bytes], keys: Span[bytes], found: Span[bytes], field: int) -> None:
+    """`found` has a row for each key. `field` is the number of the records' map of features."""
+    clear(found.data, 16 * len(found))
+    mask = 3
+    while mask < 2 * len(keys):
+        mask = 2 * mask + 1
+    table: Ptr[int] = heap.scratch(8 * (mask + 1))  # one more than each key's number
+    for number, key in enumerate(keys):
+        slot = fingerprint(key) & mask
+        while table[slot]:
+            slot = slot + 1 & mask
+        table[slot] = number + 1
+    outer: Reader = stack()
+    entries: Reader = stack()
+    entry: Reader = stack()
+    for number, text in enumerate(records):
+        outer.rest = text
+        while outer.find(field):
+            entries.rest = outer.contents
+            while entries.find(1):
+                entry.rest, key, value = entries.contents, b"", b""
+                while entry.next():
+                    key = entry.contents if entry.tag == 1 << 3 | _DELIMITED else key
+                    value = entry.contents if entry.tag == 2 << 3 | _DELIMITED else value
+                slot = fingerprint(key) & mask
+                while table[slot]:
+                    if keys[table[slot] - 1] == key:
+                        found[(table[slot] - 1) * len(records) + number] = value
+                    slot = slot + 1 & mask
+
+
+def _read(feature: bytes, key: bytes, found: Vector[T]) -> bool:
+    """Adds the feature's values, and gives whether it has a kind."""
+    reader: Reader = stack()
+    items: Reader = stack()
+    reader.rest = feature
+    if not reader.next():
+        return False
+    wanted = _INT64_LIST
+    if isinstance(found.items[0], bytes):
+        wanted = _BYTES_LIST
+    elif isinstance(found.items[0], float):
+        wanted = _FLOAT_LIST
+    if reader.tag != wanted << 3 | _DELIMITED:
+        kind = (
+            b"bytes" if wanted == _BYTES_LIST else b"float" if wanted == _FLOAT_LIST else b"int64"
+        )
+        raise InvalidArgumentError(f"the feature {key!r} is not a list of {kind!s}")
+    reader.rest = reader.contents
+    while reader.next():
+        if reader.tag >> 3 != 1:
+            continue
+        wire, packed = reader.tag & 7, reader.contents
+        if isinstance(found.items[0], bytes):
+            is_fit = wire == _DELIMITED
+            found.append(packed)
+        elif isinstance(found.items[0], float):
+            is_fit = wire in (_DELIMITED, _FIXED32) and len(packed) % 4 == 0
+            for value in Span(cast(Ptr[F32], start_of(packed)), len(packed) // 4 * is_fit):
+                found.append(value)
+        else:
+            is_fit = wire in (_DELIMITED, _VARINT)
+            items.rest = packed if wire == _DELIMITED else b""
+            while items.rest:
+                found.append(items.varint())
+            if wire == _VARINT:
+                found.append(reader.value)
+        if not is_fit:
+            raise InvalidArgumentError(f"the values of the feature {key!r} are malformed")
+    return True
+
+
+def lists(features: Span[bytes], key: bytes, splits: Span[int], found: Vector[T]) -> int:
+    splits[0] = 0
+    for number, feature in enumerate(features):
+        _read(feature, key, found)
+        splits[number + 1] = found.count
+    return found.count
+
+
+def fixed(features: Span[bytes], key: bytes, default: Span[T], found: Span[T], size: int) -> None:
+    """Each has so many values, or else takes the default if that is not empty."""
+    vector: Vector[T] = stack()
+    vector.slot = RUN.spare
+    for number, feature in enumerate(features):
+        vector.count = 0
+        values = vector.items if _read(feature, key, vector) else default
+        if not vector.count and not feature and len(values) != size:
+            raise InvalidArgumentError(
+                f"the feature {key!r} is required, but record {number} lacks it"
+            )
+        if len(values) != size:
+            raise InvalidArgumentError(
+                f"the feature {key!r} has {len(values)} values in record {number}, but needs {size}"
+            )
+        for at, value in enumerate(values):
+            found[number * size + at] = value
+
+
+def steps(
+    feature_lists: Span[bytes],
+    key: bytes,
+    splits: Span[int],
+    found: Vector[bytes],
+    is_required: int,
+) -> int:
+    """The features in each FeatureList."""
+    reader: Reader = stack()
+    splits[0] = 0
+    for number, each in enumerate(feature_lists):
+        if is_required and _is_absent(each):
+            raise InvalidArgumentError(
+                f"the feature list {key!r} is required, but record {number} lacks it; "
+                "parse it with allow_missing=True"
+            )
+        reader.rest = each
+        while reader.find(1):
+            found.append(reader.contents)
+        splits[number + 1] = found.count
+    return found.count

@@ -1,0 +1,1 @@
+"""Strings, and what is parsed from them or looked up by them."""

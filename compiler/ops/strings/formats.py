@@ -1,0 +1,175 @@
+"""Ops that read and write Base64, CSV, WAV, compressed bytes and pictures."""
+
+from __future__ import annotations
+
+import json
+
+from ....protos.dtypes import DType
+from ...builders.builder import Builder
+from ...builders.calls import call, each
+from ...builders.lowering import Lowering
+from ...builders.tensor import Tensor
+from ...ir import Dim, dims
+from ..gradients import no_gradient
+from ..operands import vector
+from ..registry import Ints, op
+from .text import MAPS, option
+
+STRING, UINT8 = DType.string, DType.uint8
+PICTURE = "contents: string -> image: uint8"
+TYPED_PICTURE = "contents: string -> image: dtype; dtype=uint8"
+
+
+@op("EncodeBase64", MAPS)
+def encode_base64(b: Builder, x: Tensor, *, pad: bool = False) -> Tensor:
+    return each("formats.encode_base64", x, pad)
+
+
+@op("DecodeBase64", MAPS)
+def decode_base64(b: Builder, x: Tensor) -> Tensor:
+    return each("formats.decode_base64", x)
+
+
+def one_byte(b: Builder, delimiter: str) -> int:
+    encoded = delimiter.encode("utf-8", "surrogateescape")
+    b.require(int(len(encoded) == 1), f"the delimiter must be one byte, not {len(encoded)}")
+    return encoded[0]
+
+
+@op("DecodeCSV", "records: string, record_defaults: *OUT_TYPE -> output: *OUT_TYPE")
+def decode_csv(
+    b: Builder,
+    lines: Tensor,
+    defaults: list[Tensor],
+    *,
+    field_delim: str = ",",
+    use_quote_delim: bool = True,
+    na_value: str = "",
+    select_cols: Ints = (),
+) -> list[Tensor]:
+    is_sorted = list(select_cols) == sorted({each for each in select_cols if each >= 0})
+    fits = is_sorted and len(select_cols) in (0, len(defaults))
+    b.require(int(fits), "select_cols must ascend from 0 or more, with one for each default")
+    args = lines, b.constant(select_cols, DType.int64), one_byte(b, field_delim), use_quote_delim
+    [fields] = call(b, "formats.csv_fields", *args, gives=[(STRING, [len(defaults), *lines.shape])])
+    columns = []
+    for column, default in enumerate(defaults):
+        fits = default.rank < 2 and (default.dtype is STRING or default.dtype.kind in "if")
+        b.require(fits * dims.le(default.size, 1), f"default {column} must be one value or none")
+        more = default, na_value, column
+        columns.append(each("formats.csv_column", fields.at(column), *more, dtype=default.dtype))
+    return columns
+
+
+@op("DecodeWav", "contents: string -> audio: float32, sample_rate: int32")
+def decode_wav(
+    b: Builder, x: Tensor, *, desired_channels: int = -1, desired_samples: int = -1
+) -> list[Tensor]:
+    """Missing channels repeat the last, and missing samples are silent."""
+    b.require_rank(x, 0, "the contents")
+    frames, channels, rate = sizes = [b.assumptions.fresh() for _ in range(3)]
+    gives = [(DType.float32, [frames, channels])]
+    [audio] = call(b, "formats.decode_wav", x, gives=gives, sizes=sizes)
+    if desired_channels >= 0:
+        audio = audio.gather(b.iota(desired_channels), 1)
+    if desired_samples >= 0:
+        audio = audio.pad([(0, desired_samples - frames), (0, 0)])
+    return [audio, b.constant(rate, DType.int64)]
+
+
+@op("SerializeTensor", "tensor: T -> serialized: string", exact=True, T="bool real string")
+def serialize(b: Builder, x: Tensor) -> Tensor:
+    args = x, b.constant(x.shape, DType.int64), x.dtype.number
+    return call(b, "formats.serialize_tensor", *args, gives=[(STRING, ())])[0]
+
+
+def from_host(x: Tensor, *request: object) -> Tensor:
+    return call(x.builder, "host.each", json.dumps(request), x, gives=[(STRING, x.shape)])[0]
+
+
+@op("DecodeCompressed", "bytes: string -> output: string")
+def decompress(b: Builder, x: Tensor, *, compression_type: str = "") -> Tensor:
+    window = option("compression_type", compression_type, {"": 0, "ZLIB": 15, "GZIP": 31})
+    return from_host(x, "decompress", window) if window else x
+
+
+# Pictures
+
+
+def _frames(
+    b: Builder, x: Tensor, kind: str, channels: int, dtype: DType = UINT8, **options: object
+) -> tuple[Tensor, Dim]:
+    """[frames, rows, columns, channels], and whether the file is a GIF."""
+    b.require_rank(x, 0, "the contents")
+    b.require(int(channels in (0, 1, 3, 4)), f"channels must be 0, 1, 3 or 4, not {channels}")
+    b.require(int(dtype in (UINT8, DType.uint16)), f"it cannot give {dtype}")
+    is_gif, *shape = sizes = [b.assumptions.fresh() for _ in range(5)]
+    request = json.dumps(["picture", kind, channels, dtype.name, options])
+    gives = [(dtype, [*shape[:3], channels or shape[3]])]
+    return call(b, "host.picture", request, x, gives=gives, sizes=sizes)[0], is_gif
+
+
+def _only(frames: Tensor) -> Tensor:
+    return frames.at(0)
+
+
+@op("DecodeJpeg", PICTURE)
+def decode_jpeg(
+    b: Builder, x: Tensor, *, channels: int = 0, ratio: int = 1, try_recover_truncated: bool = False
+) -> Tensor:
+    b.require(int(ratio in (1, 2, 4, 8)), f"ratio must be 1, 2, 4 or 8, not {ratio}")
+    return _only(
+        _frames(b, x, "DecodeJpeg", channels, ratio=ratio, recovers=try_recover_truncated)[0]
+    )
+
+
+@op("DecodeAndCropJpeg", "contents: string, crop_window: int32 -> image: uint8")
+def decode_and_crop(
+    b: Builder, x: Tensor, window: Tensor, *, channels: int = 0, ratio: int = 1
+) -> Tensor:
+    image, box = (
+        decode_jpeg(b, x, channels=channels, ratio=ratio),
+        vector(b, window, "the window", 4),
+    )
+    for axis, (start, size) in enumerate(zip(box[:2], box[2:], strict=True)):
+        fits = dims.nonneg(start) * dims.lt(0, size) * dims.le(start + size, image.shape[axis])
+        b.require(fits, "the window [{}, {}, {}, {}] does not lie in the picture", *box)
+        image = image.slice(axis, start, size)
+    return image
+
+
+@op("ExtractJpegShape", "contents: string -> image_shape: output_type; output_type=int32")
+def jpeg_shape(b: Builder, x: Tensor) -> Tensor:
+    return b.constant(_frames(b, x, "ExtractJpegShape", 0)[0].shape[1:], DType.int64)
+
+
+@op("DecodePng", TYPED_PICTURE)
+def decode_png(b: Builder, x: Tensor, *, dtype: DType, channels: int = 0) -> Tensor:
+    return _only(_frames(b, x, "DecodePng", channels, dtype)[0])
+
+
+@op("DecodeBmp", PICTURE)
+def decode_bmp(b: Builder, x: Tensor, *, channels: int = 0) -> Tensor:
+    return _only(_frames(b, x, "DecodeBmp", channels)[0])
+
+
+@op("DecodeGif", PICTURE)
+def decode_gif(b: Builder, x: Tensor) -> Tensor:
+    return _frames(b, x, "DecodeGif", 3)[0]
+
+
+@op("DecodeImage", TYPED_PICTURE)
+def decode_image(
+    b: Lowering, x: Tensor, *, dtype: DType, channels: int = 0, expand_animations: bool = True
+) -> Tensor:
+    whole = DType.uint16 if dtype is DType.float32 else dtype
+    frames, is_gif = _frames(b, x, "DecodeImage", channels, whole, animates=expand_animations)
+    if not expand_animations or b.suppose(dims.iszero(is_gif), "whether the file is a GIF"):
+        frames = _only(frames)
+    return frames.cast(dtype) / 65535 if dtype is DType.float32 else frames
+
+
+no_gradient(
+    """EncodeBase64 DecodeBase64 DecodeCSV DecodeWav SerializeTensor DecodeCompressed DecodeJpeg
+    DecodeAndCropJpeg ExtractJpegShape DecodePng DecodeBmp DecodeGif DecodeImage"""
+)

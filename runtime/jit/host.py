@@ -1,0 +1,82 @@
+"""Answers what a run asks of Python: it reads vocabularies, and calls the codecs of files."""
+
+from __future__ import annotations
+
+import codecs
+import ctypes
+import json
+import os
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...compiler.native import abi
+from ...protos.disk import open_file, os_errors
+from ...protos.errors import DataLossError, InvalidArgumentError, OpError, ResourceExhaustedError
+from .pictures import decode_picture
+
+MAX_DECOMPRESSED_BYTES = 2**31 - 1  # of one string
+
+
+def answer(context: Any, request: bytes, data: bytes, reserve: Callable[..., int]) -> int:
+    """Leaves the answer or the error in the context, and gives the answer's size."""
+    kind, *args = json.loads(request)
+    try:
+        try:
+            found = _SERVICES[kind](data, *args)
+            if not (room := reserve(ctypes.addressof(context.spare), len(found), False)):
+                raise MemoryError
+        except MemoryError:
+            raise ResourceExhaustedError("out of memory for what it decodes") from None
+    except OpError as error:
+        text = error.message.encode(errors="backslashreplace")[: abi.MESSAGE_BYTES - 1]
+        context.error, context.message, context.message_size = error.error_code, text, len(text)
+        return 0
+    ctypes.memmove(room, found, len(found))
+    return len(found)
+
+
+def _characters(data: bytes, encoding: str) -> bytes:
+    """Each code point, or -1 for a byte that starts none, with its offset."""
+    decoder, start, at = codecs.getincrementaldecoder(encoding)(), 0, 0
+    pairs: list[tuple[int, int]] = []
+    while at < len(data):
+        at += 1
+        try:
+            codes = list(map(ord, decoder.decode(data[at - 1 : at], at == len(data))))
+        except UnicodeError:
+            codes, at = [-1], start + 1
+            decoder.setstate((b"", decoder.getstate()[1]))
+        pairs += [(code, start) for code in codes]
+        start = at if codes or not decoder.getstate()[0] else start
+    return np.array(pairs, np.int32).tobytes()
+
+
+def _decompress(data: bytes, window: int) -> bytes:
+    stream = zlib.decompressobj(window)
+    try:
+        found = stream.decompress(data, MAX_DECOMPRESSED_BYTES)
+    except zlib.error as error:
+        raise DataLossError(f"cannot decompress a string: {error}") from None
+    if stream.unconsumed_tail:
+        raise ResourceExhaustedError(f"a string expands to over {MAX_DECOMPRESSED_BYTES} bytes")
+    return found
+
+
+def _vocabulary(name: bytes) -> bytes:
+    path = os.fsdecode(name)
+    with os_errors(f"read {path}"), open_file(path) as file:
+        data = file.read()
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InvalidArgumentError(f"the vocabulary {path} is in UTF-16; save it as UTF-8")
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+_SERVICES: dict[str, Callable[..., bytes]] = {
+    "characters": _characters,
+    "decompress": _decompress,
+    "picture": decode_picture,
+    "vocabulary": _vocabulary,
+}

@@ -6,8 +6,9 @@ from ...protos.dtypes import DType
 from ...protos.errors import UnimplementedError
 from ...protos.values import PartialShape
 from ..dialects import calls, control, state
-from ..ir import Block, Dim
+from ..ir import Block, Dim, dims
 from .assumptions import Assumptions
+from .builder import MAX_RANK
 from .facts import Facts
 from .flow import FlowBuilder
 from .tensor import Tensor
@@ -23,6 +24,7 @@ class Lowering(FlowBuilder):
         super().__init__(block, assumptions, facts)
         self.variables = VariableTracker(self, stored)
         self.streams: dict[str, tuple[int, int]] = {}  # the seeds of each random stream's variable
+        self.declared_rank: int | None = None  # what an EnsureShape says of this node's result
         self.tables: dict[str, object] = {}  # what their ops declare, by their variables
 
     def suppose(self, condition: Dim, what: str) -> bool:
@@ -44,6 +46,12 @@ class Lowering(FlowBuilder):
             check.supposes = key
         self.op(check)
         return answer
+
+    def suppose_rank(self, rank: Dim, what: str, likeliest: int) -> int:
+        for each in sorted(range(MAX_RANK + 1), key=lambda n: n != likeliest):
+            if self.suppose(dims.eq(rank, each), f"whether {what} has rank {each}"):
+                return each
+        raise UnimplementedError(f"{what} has more than {MAX_RANK} axes")
 
     def stream(self, step: Tensor, seed: int, seed2: int) -> Tensor:
         """This node's Philox key and the two halves of its counter, which then moves by `step`."""

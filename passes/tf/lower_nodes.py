@@ -48,6 +48,13 @@ class NodeLowering(ControlLowering):
             return xs  # the Identity of a reference variable shares its buffer
         refs = [arg.is_ref for arg in definition.inputs for _ in arg.dtypes(attrs)]
         xs = [x if ref else self.plain(x) for x, ref in zip(xs, refs, strict=True)]
+        shapes = (
+            x.attrs["shape"].dims
+            for y in op.results
+            for x in y.users
+            if tf.op_type(x) == "EnsureShape"
+        )
+        self.b.declared_rank = next((len(x) for x in shapes if x is not None), None)
         flat = definition.lower(self.b, xs, attrs)
         return [
             x if x.type.site else self.b.with_short_sizes(_as_declared(x, result.dtype))

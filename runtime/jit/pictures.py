@@ -46,7 +46,9 @@ def decode_picture(
         elif kind == "JPEG":
             frames = _jpeg(image, channels, options.get("ratio", 1))[None]
         else:
-            frames = (_png(image, data, channels) if kind == "PNG" else _bmp(image, channels))[None]
+            frames = (
+                _png(image, data, channels) if kind == "PNG" else _bmp(image, data, channels)
+            )[None]
     except Image.DecompressionBombError:
         raise _too_large("the picture") from None
     except (OSError, ValueError, SyntaxError, EOFError, LookupError, struct.error) as error:
@@ -93,8 +95,15 @@ def _jpeg(image: Any, channels: int, ratio: int) -> Array:
     return _pixels(image.convert(mode).resize(wanted))
 
 
-def _bmp(image: Any, channels: int) -> Array:
-    """TensorFlow reads no palette: its numbers are shades of grey."""
+def _bmp(image: Any, data: bytes, channels: int) -> Array:
+    """TensorFlow reads no palette, and takes a fourth byte for opacity."""
+    tile = image.tile[0]
+    if tile.args[0] == "BGRX":
+        from PIL import Image
+
+        image = Image.frombytes(
+            "RGBA", image.size, data[tile.offset :], "raw", "BGRA", *tile.args[1:]
+        )
     if image.mode not in ("L", "P", "RGB", "RGBA"):
         raise InvalidArgumentError("the BMP must have 8, 24 or 32 bits to a pixel")
     return _with_channels(_pixels(image), channels)
@@ -113,16 +122,17 @@ def _png(image: Any, data: bytes, channels: int) -> Array:
         image = image.convert("RGBA")
     elif image.mode in ("1", "P"):
         image = image.convert("L" if image.mode == "1" else "RGB")
-    return _with_channels(_pixels(image), channels)
+    return _with_channels(_pixels(image), channels, depth=data[24])
 
 
-def _with_channels(pixels: Array, channels: int) -> Array:
+def _with_channels(pixels: Array, channels: int, depth: int = 0) -> Array:
+    """An added opacity is the greatest number of the file's `depth` in bits, as in TensorFlow."""
     held = pixels.shape[-1]
     if channels in (0, held):
         return pixels
     colours = pixels[..., : 1 if held < 3 else 3]
     if channels == 1:
         return colours if held < 3 else (colours @ _LUMA >> 15).astype(pixels.dtype)[..., None]
-    opaque = np.full_like(pixels[..., :1], np.iinfo(pixels.dtype).max)
+    opaque = np.full_like(pixels[..., :1], 2 ** (depth or 8 * pixels.itemsize) - 1)
     parts = [colours] * (3 if held < 3 else 1) + [opaque if held % 2 else pixels[..., -1:]]
     return np.concatenate(parts, -1)[..., :channels]

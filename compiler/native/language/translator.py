@@ -30,6 +30,7 @@ from .types import (
     RecordType,
     Routine,
     SpanType,
+    TupleType,
     Type,
     annotations_of,
     bind,
@@ -164,9 +165,9 @@ class _Body(ValueWriter):
             where = f"{self._scopes[-1].routine.__qualname__}, at `{ast.unparse(node)[:60]}`"
             raise InternalError(f"cannot translate {where}: {error!r}") from error
 
-    def _block(self, statements: Sequence[ast.stmt]) -> None:
-        for each in statements:
-            self._visit(each)
+    def _block(self, statements: Sequence[ast.stmt]) -> bool:
+        """Gives whether it surely returns. What follows is then left out, and need not be typed."""
+        return any(self._visit(each) for each in statements)
 
     def _type(self, node: ast.expr) -> Type:
         scope = self._scopes[-1]
@@ -246,16 +247,17 @@ class _Body(ValueWriter):
         place = self._place(node.target)
         self.write(place, self.binary(node.op, self.read(place), self._visit(node.value)))
 
-    def _Return(self, node: ast.Return) -> None:
+    def _Return(self, node: ast.Return) -> bool:
         result = self._scopes[-1].result
         self.f.ret(self.convert(self._visit(node.value), result) if node.value else None)
+        return True
 
-    def _If(self, node: ast.If) -> None:
+    def _If(self, node: ast.If) -> bool:
         if not isinstance(test := self._visit(node.test), Value):
-            self._block(node.body if test else node.orelse)
-            return
+            return self._block(node.body if test else node.orelse)
         for taken in self.f.branches(self.truth(test)):
             self._block(node.body if taken else node.orelse)
+        return False
 
     @contextmanager
     def _loop(self, body: Sequence[ast.stmt]) -> Iterator[Callable[[Reg], None]]:
@@ -386,6 +388,8 @@ class _Body(ValueWriter):
         index = self._visit(node.slice)
         if not isinstance(owner, Value) and not isinstance(index, Value):
             return owner[index]
+        if isinstance(owner, Value) and isinstance(owner.type, TupleType):
+            return self.unpack(owner)[index]
         return self.read(self.item(owner, index))
 
     def _BinOp(self, node: ast.BinOp) -> Any:

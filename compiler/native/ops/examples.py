@@ -1,4 +1,4 @@
-"""Parses tf.Example and tf.SequenceExample from their wire format.
+"""Parses tf.Example, tf.SequenceExample and TensorProto from their wire format.
 
 `locate` finds each wanted feature's bytes in each record, and the others read one feature of all
 records. A feature that a record lacks is a string with a null pointer.
@@ -14,12 +14,16 @@ from ..abi import RUN
 from ..heap import Vector
 from ..language.subset import (
     F32,
+    Bytes,
     Ptr,
     Record,
     Span,
     clear,
+    copy,
     is_below,
+    item_size,
     record,
+    ref,
     shift_right,
     stack,
     start_of,
@@ -27,6 +31,7 @@ from ..language.subset import (
 from .hashes import fingerprint
 
 T = TypeVar("T", int, float, bytes)
+U = TypeVar("U", int, bytes)
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5  # wire types
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3  # the fields of a Feature
 
@@ -197,3 +202,71 @@ def steps(
             found.append(reader.contents)
         splits[number + 1] = found.count
     return found.count
+
+
+# TensorProto
+
+
+def tensor_rank(text: bytes, dtype: int) -> int:
+    tensor: Reader = stack()
+    tensor.rest, found = text, 0
+    while tensor.next():
+        found = tensor.value if tensor.tag == 1 << 3 | _VARINT else found
+    if found != dtype:
+        raise InvalidArgumentError(f"the tensor has the dtype number {found}, not {dtype}")
+    none: Span[int] = stack(0)
+    return tensor_shape(text, none)
+
+
+def tensor_shape(text: bytes, sizes: Span[int]) -> int:
+    """Fills in as many as there is room for, and gives the rank."""
+    tensor: Reader = stack()
+    shape: Reader = stack()
+    axis: Reader = stack()
+    tensor.rest, rank = text, 0
+    while tensor.find(2):
+        shape.rest = tensor.contents
+        while shape.find(2):
+            axis.rest, size = shape.contents, 0
+            while axis.next():
+                size = axis.value if axis.tag == 1 << 3 | _VARINT else size
+            if rank < len(sizes):
+                sizes[rank] = size
+            rank += 1
+    return rank
+
+
+def tensor_values(text: bytes, values: Span[U], field: int, listed_size: int) -> None:
+    """From its content, or else from the list `field`, whose last item repeats.
+
+    `listed_size` is that of the list's items, or 0 if they are varints.
+    """
+    tensor: Reader = stack()
+    items: Reader = stack()
+    tensor.rest, count, size = text, 0, len(values) * item_size(values)
+    clear(values.data, size)
+    while tensor.next() and values:
+        if tensor.tag == 4 << 3 | _DELIMITED and tensor.contents:
+            if len(tensor.contents) != size or isinstance(values[0], bytes):
+                raise InvalidArgumentError("the tensor's content does not fit its shape")
+            copy(values.data, start_of(tensor.contents), size)
+            return
+        if shift_right(tensor.tag, 3) != field or count == len(values):
+            continue
+        if isinstance(values[0], bytes):
+            values[count] = tensor.contents
+            count += tensor.tag & 7 == _DELIMITED
+        elif tensor.tag & 7 == _VARINT:
+            copy(values.data + count, ref(tensor.value), item_size(values))
+            count += 1
+        else:
+            items.rest = tensor.contents
+            while len(items.rest) >= max(listed_size, 1) and count < len(values):
+                items.value = 0 if listed_size else items.varint()
+                source: Bytes = (
+                    start_of(items.rest) if listed_size else cast(Bytes, ref(items.value))
+                )
+                copy(values.data + count, source, item_size(values))
+                items.rest, count = items.rest[listed_size:], count + 1
+    for at in range(count, len(values) if count else 0):
+        values[at] = values[at - 1]

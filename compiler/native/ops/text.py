@@ -142,7 +142,7 @@ def ngrams(
     found_splits[0] = 0
     for row in range(len(splits) - 1):
         words = Span(tokens.data + splits[row], splits[row + 1] - splits[row])
-        for width in widths:
+        for width in widths[: len(widths) if tokens else 0]:
             _add_ngrams(found, words, marks, width, width - 1 if pad_width < 0 else pad_width)
         if keeps_short and words and found.count == found_splits[row]:
             if pad_width < 0:
@@ -238,13 +238,15 @@ def split_at_any(
 def split(
     strings: Span[bytes], separator: bytes, splits: Span[int], found: Vector[bytes], most: int
 ) -> int:
-    """As Python does, with at `most` so many cuts if that is positive."""
+    """As Python does, with at `most` so many cuts unless that is negative."""
     borders: Ptr[int] = heap.scratch(8 * (len(separator) + 1))
     for at in range(1, len(separator)):
         borders[at + 1] = _advanced(separator, borders, borders[at], separator[at])
     splits[0] = 0
     for number, text in enumerate(strings):
-        if separator:
+        if most == 0:
+            found.append(text)
+        elif separator:
             _split_at(text, separator, borders, found, most)
         else:
             _split_words(text, found, most)
@@ -319,6 +321,6 @@ def swap_bytes(items: Span[U8], found: Span[U8], itemsize: int) -> None:
         found[at ^ (itemsize - 1)] = byte
 
 
-def as_bytes(numbers: Span[int], found: Span[bytes]) -> None:
+def low_bytes(numbers: Span[int], found: Span[bytes]) -> None:
     for at in range(len(numbers)):
-        found[at] = heap.copied(text_at(numbers.data + at, 8))
+        found[at] = heap.copied(text_at(numbers.data + at, 4))

@@ -114,18 +114,15 @@ def encode(
     errors: int,
     replacement: int,
 ) -> None:
-    """The noncharacters count as errors too, but are kept if errors are ignored."""
     for row in range(len(found)):
         for at in range(splits[row], splits[row + 1]):
             code = codes[at]
-            is_character = not (0xFDD0 <= code <= 0xFDEF or code & 0xFFFE == 0xFFFE)
-            if not (is_below(code, LAST + 1) and is_character) or is_surrogate(code):
+            if not is_below(code, LAST + 1) or is_surrogate(code):
                 if errors == STRICT:
                     raise InvalidArgumentError(f"{code} is not the code point of a character")
-                code = replacement if errors == REPLACE else code
-            code = REPLACEMENT if is_surrogate(code) else code
-            if not is_below(code, LAST + 1):
-                continue
+                if errors != REPLACE:
+                    continue
+                code = REPLACEMENT if is_surrogate(replacement) else replacement
             if encoding == UTF8:
                 write_utf8(code)
             elif encoding == UTF32_BE or code < 0x10000:

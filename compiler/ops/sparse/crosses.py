@@ -112,7 +112,7 @@ def _crossed(
     return [_combined(b, [b.constant(key, INT64), *hashes], b.constant(buckets, INT64)), splits]
 
 
-@op("SparseCross", f"{INPUTS} -> {OUTPUTS.format('out_type')}")
+@op("SparseCross", f"{INPUTS} -> {OUTPUTS.format('out_type')}", out_type="integer string")
 def cross(
     b: Builder,
     *inputs: list[Tensor],
@@ -154,16 +154,19 @@ def cross_hashed(
     is_strong: Tensor,
     salt: Tensor,
 ) -> list[Tensor]:
-    """An integer is hashed as its 8 bytes."""
-    key = b.with_shape(salt, [2], "the salt")
+    """A sparse integer is hashed by its low four bytes. A dense one is its own fast hash."""
+    key, is_strong = b.with_shape(salt, [2], "the salt"), b.with_shape(is_strong, [], "strong_hash")
 
-    def hashed(x: Tensor) -> Tensor:
-        if x.dtype is INT64:
-            x = each("text.as_bytes", x)
-        strong = each("hashes.sips", x, key, 0, dtype=INT64)
-        return b.with_shape(is_strong, [], "strong_hash").select(strong, _fingerprints(x))
+    def hashed(x: Tensor, is_dense: bool) -> Tensor:
+        text = each("text.low_bytes", x) if x.dtype is INT64 else x
+        strong = each("hashes.sips", text, key, 0, dtype=INT64)
+        return is_strong.select(strong, _fingerprints(x if is_dense else text))
 
-    hashes, splits = _picked(b, _columns(b, indices, values, shapes, dense), hashed)
+    columns = [
+        x._replace(values=hashed(x.values, number >= len(indices)))
+        for number, x in enumerate(_columns(b, indices, values, shapes, dense))
+    ]
+    hashes, splits = _picked(b, columns, _fingerprints)
     return rows.as_sparse(b, _combined(b, hashes, b.with_shape(buckets, [], "num_buckets")), splits)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....protos.dtypes import DType
 from ....protos.errors import InvalidArgumentError
-from ...builders.builder import MAX_RANK, Builder
+from ...builders.builder import Builder
 from ...builders.calls import call
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
@@ -240,8 +240,7 @@ def from_variant(
     b.require(int(fits), "the ragged ranks do not fit the rank of the variant")
     usual, actual = b.recall(("rank of ragged values", Tvalues)) or 1, b.assumptions.fresh()
     call(b, "ragged.value_rank", x, Tvalues.number, levels, usual, sizes=[actual])
-    ranks = sorted(range(1, MAX_RANK + 1), key=lambda n: n != usual)
-    rank = next(n for n in ranks if b.suppose(dims.eq(actual, n), "the rank of its values"))
+    rank = b.suppose_rank(actual, "its flat values", usual)
     found = _uniform(b, x.shape)
     for level in range(-bool(x.rank), levels):
         count = b.assumptions.fresh()

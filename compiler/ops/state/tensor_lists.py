@@ -340,6 +340,8 @@ def gather(
     end, size = positions.end(), items.size()
     b.require(dims.le(end, size), "index {} is not in [0, {})", end - 1, size)
     form = items.form_at(positions.first(), element_dtype)
+    if element_dtype is DType.variant and (form is None or form.dtype is DType.string):
+        element_dtype = DType.string  # ragged tensors
     survey = _survey(items, form, positions.count, positions)
     sizes = _common_shape(b, survey, _wanted(items, shape))
 

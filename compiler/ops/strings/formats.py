@@ -11,12 +11,15 @@ from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
 from ..gradients import no_gradient
-from ..operands import vector
+from ..operands import settled, vector
 from ..registry import Ints, op
 from .text import MAPS, option
 
 STRING, UINT8 = DType.string, DType.uint8
 PICTURE = "contents: string -> image: uint8"
+# The field of a TensorProto that lists its values, unless that is `int_val`.
+_LISTS = {"float32": 5, "float64": 6, "string": 8, "int64": 10, "bool": 11, "float16": 13}
+_LISTS |= {"bfloat16": 13, "uint32": 16, "uint64": 17}
 TYPED_PICTURE = "contents: string -> image: dtype; dtype=uint8"
 
 
@@ -81,6 +84,29 @@ def decode_wav(
 def serialize(b: Builder, x: Tensor) -> Tensor:
     args = x, b.constant(x.shape, DType.int64), x.dtype.number
     return call(b, "formats.serialize_tensor", *args, gives=[(STRING, ())])[0]
+
+
+@op("ParseTensor", "serialized: string -> output: out_type", out_type="bool real string")
+def parse_tensor(b: Lowering, x: Tensor, *, out_type: DType) -> Tensor:
+    b.require_rank(x, 0, "the serialized tensor")
+    call(b, "examples.tensor_rank", x, out_type.number, sizes=[rank := b.assumptions.fresh()])
+    gives = [
+        (
+            DType.int64,
+            [
+                b.suppose_rank(
+                    rank, "the serialized tensor", 1 if b.declared_rank is None else b.declared_rank
+                )
+            ],
+        )
+    ]
+    shape = [settled(b, n) for n in b.sizes(call(b, "examples.tensor_shape", x, gives=gives)[0])]
+    stored = out_type if out_type is STRING else DType[f"uint{8 * out_type.itemsize}"]
+    room = b.full(shape, 0, stored)  # checks the size
+    listed = out_type.itemsize if out_type in (DType.float32, DType.float64) else 0
+    args = x, _LISTS.get(out_type.name, 7), listed
+    [found] = call(b, "examples.tensor_values", *args, gives=[(stored, room.shape)])
+    return found.ne(0) if out_type is DType.bool else found.bitcast(out_type)
 
 
 def from_host(x: Tensor, *request: object) -> Tensor:
@@ -170,6 +196,6 @@ def decode_image(
 
 
 no_gradient(
-    """EncodeBase64 DecodeBase64 DecodeCSV DecodeWav SerializeTensor DecodeCompressed DecodeJpeg
-    DecodeAndCropJpeg ExtractJpegShape DecodePng DecodeBmp DecodeGif DecodeImage"""
+    """EncodeBase64 DecodeBase64 DecodeCSV DecodeWav SerializeTensor ParseTensor DecodeCompressed
+    DecodeJpeg DecodeAndCropJpeg ExtractJpegShape DecodePng DecodeBmp DecodeGif DecodeImage"""
 )

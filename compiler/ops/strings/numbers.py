@@ -10,6 +10,7 @@ from ...builders.builder import Builder
 from ...builders.calls import call, each, effect, join, text
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
+from ...ir import dims
 from ..gradients import gradient, no_gradient
 from ..registry import op
 
@@ -77,7 +78,9 @@ def summary(b: Builder, x: Tensor, most: int, with_edges: bool = False) -> Tenso
     values = x.widened() if x.dtype.kind in "fO" else _widest(x)
     routine = "printing.edges" if with_edges else "printing.first_elements"
     args = values, b.constant(x.shape, DType.int64), format, most
-    return call(b, routine, *args, gives=[(STRING, ())])[0]
+    [found] = call(b, routine, *args, gives=[(STRING, ())])
+    is_blank = dims.iszero(x.size) if x.dtype is DType.bool else 0  # TensorFlow shows no brackets
+    return b.constant(is_blank, DType.bool).select(0, found)
 
 
 @op("StringFormat", "inputs: *T -> output: string", exact=True)

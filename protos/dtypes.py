@@ -105,3 +105,18 @@ _NUMPY: dict[DType, np.dtype[Any]] = {
 _NUMPY[DType.string] = np.dtype(object)
 _BY_NUMPY = {numpy: each for each, numpy in _NUMPY.items()}
 _NUMPY.update({each: np.dtype(each.name[1:]) for each in DType if each.kind == "q"})
+
+
+def string_array(value: Any) -> Array:
+    """An object array of `bytes`. It raises TypeError or ValueError for what holds no strings."""
+    array = np.array(bytes(value) if isinstance(value, bytearray) else value, object, order="C")
+    flat = array.reshape(-1)
+    for at, item in enumerate(flat):
+        if isinstance(item, str):
+            flat[at] = item.encode("utf-8", "surrogateescape")
+        elif isinstance(item, bytes | bytearray | memoryview):
+            flat[at] = bytes(item)
+        else:
+            is_ragged = isinstance(item, list | tuple | np.ndarray)
+            raise TypeError("its rows differ in length" if is_ragged else f"it holds {item!r:.40}")
+    return array

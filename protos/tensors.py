@@ -197,21 +197,6 @@ def as_strings(array: Array) -> list[bytes]:
     ]
 
 
-def string_array(value: Any) -> Array:
-    """An object array of `bytes`. It raises TypeError or ValueError for what holds no strings."""
-    array = np.array(bytes(value) if isinstance(value, bytearray) else value, object, order="C")
-    flat = array.reshape(-1)
-    for at, item in enumerate(flat):
-        if isinstance(item, str):
-            flat[at] = item.encode("utf-8", "surrogateescape")
-        elif isinstance(item, bytes | bytearray | memoryview):
-            flat[at] = bytes(item)
-        else:
-            is_ragged = isinstance(item, list | tuple | np.ndarray)
-            raise TypeError("its rows differ in length" if is_ragged else f"it holds {item!r:.40}")
-    return array
-
-
 def from_numpy(array: ArrayLike, dtype: DType | None = None) -> Message:
     """A TensorProto of the array, converted to `dtype` if one is given."""
     try:

@@ -61,7 +61,8 @@ class EntryPoint:
             given[feed.tensor] = feed.shape
         shapes = symbolic_shapes(table, given)
         inputs = tuple(_port(table, *each) for each in zip(feeds, shapes, strict=True))
-        dtypes, wanted = tuple(x.dtype for x in inputs), tuple(tensor for _, tensor in fetches)
+        dtypes = tuple(x.dtype or table.dtype(x.tensor) for x in feeds)
+        wanted = tuple(tensor for _, tensor in fetches)
         request = Request(tuple(given), dtypes, wanted, tuple(run), precision)
         return EntryPoint(name, request, tuple(shapes), inputs, tuple(key for key, _ in fetches))
 
@@ -127,7 +128,7 @@ def _port(table: NodeTable, feed: FeedSpec, shape: Shape) -> TensorPort:
     if feed.dtype and dtype not in (feed.dtype, DType.unknown):
         raise InvalidArgumentError(f"'{feed.tensor}' is {dtype}, not {feed.dtype}", node)
     dtype = feed.dtype or dtype
-    if dtype.kind == "O" or dtype is DType.bfloat16:
+    if dtype.is_handle:
         raise UnimplementedError(
             f"cannot feed '{feed.tensor}', whose dtype is {dtype}; feed a tensor after it", node
         )
@@ -136,4 +137,4 @@ def _port(table: NodeTable, feed: FeedSpec, shape: Shape) -> TensorPort:
         raise InvalidArgumentError(f"the shape of '{feed.tensor}' is too large", node)
     labels = feed.shape or [None] * len(shape)
     sizes = (a if isinstance(a, int) else label_name(b) for a, b in zip(shape, labels, strict=True))
-    return TensorPort(feed.name, dtype, tuple(sizes))
+    return TensorPort(feed.name, dtype.exposed, tuple(sizes))

@@ -80,6 +80,19 @@ static inline int64_t tfn_tensor_bytes(const tfn_tensor *tensor) {{
 #endif
 """
 
+_STRINGS = """\
+#ifndef TFN_STRING
+#define TFN_STRING {number} /* A dtype. `tfn_tensor_bytes` does not know it. */
+
+/* An element of such a tensor: any bytes. In a result they lie in the context, with a NUL after
+   them, until the context next gives the same result, by a call to which they may be an input. */
+typedef struct tfn_string {{
+    const char *data;
+    int64_t size;
+}} tfn_string;
+#endif
+"""
+
 _FUNCTIONS = """\
 /* A caller's work space. One thread at a time may use it. */
 typedef struct {p}_context {p}_context;
@@ -123,6 +136,7 @@ def text(model: LibraryModel) -> str:
         "#include <stdint.h>\n",
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
         _types(),
+        _STRINGS.format(number=DType.string.number),
         *_Numbers(model).enums(),
         _FUNCTIONS.format(p=model.name),
         "#ifdef __cplusplus\n}\n#endif\n#endif\n",

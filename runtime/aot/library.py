@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...compiler.codegen.program.unit import WEIGHT_ALIGNMENT, Unit
+from ...compiler.dialects import calls, tf
 from ...compiler.ir import Func, Shape
 from ...compiler.ir.manager import Hook
-from ...compiler.native import abi, library
+from ...compiler.native import abi, handles, library
 from ...compiler.native.c import entry as c_entry
 from ...compiler.native.c import process, tables
 from ...compiler.native.c.tables import CompiledEntry, LibraryModel, Start, TensorPort
@@ -18,7 +19,7 @@ from ...compiler.native.language.translator import Routines
 from ...compiler.targets import Target
 from ...passes.specialisation import NeedsFeeds, Specialisation
 from ...protos import tensors
-from ...protos.dtypes import Array
+from ...protos.dtypes import Array, DType
 from ...protos.errors import FailedPreconditionError, UnimplementedError
 from ..graph.store import GraphStore
 from ..jit.compilation import compile_request
@@ -27,6 +28,7 @@ from . import cpus
 from .entries import EntryPoint
 from .variables import Variables
 
+_STACKING = "TensorListStack", "TensorListConcatV2", "TensorArrayGatherV3", "TensorArrayConcatV3"
 MAX_WEIGHT_BYTES = 2**31 - 2**26  # the code reaches its data by 32-bit offsets
 
 
@@ -67,6 +69,26 @@ class _ResultShapes(Hook):
         self.shapes = [x.type.dims or () for x in func.body.terminator.operands]
 
 
+class _NoPython(Hook):
+    """Refuses the nodes that call back into Python, and says what to feed in their place."""
+
+    def __init__(self) -> None:
+        self._remedies: dict[str, str] = {}
+
+    def after(self, stage: str, func: Func) -> None:
+        for top in func.body if stage == "import" else ():
+            stacks = (x for y in top.results if top.regions for x in y.users)
+            last = next((x for x in stacks if tf.op_type(x) in _STACKING), top)
+            self._remedies |= {op.loc: f"{last.loc}:0" for op in top.walk()}
+        for op in func.find(calls.Call) if stage == "fuse" else ():
+            if op.routine.startswith("host."):
+                raise UnimplementedError(
+                    f"node {op.loc!r} needs Python to read or decode a file, which a library lacks; "
+                    f"do that in your program, and feed '{self._remedies[op.loc]}'",
+                    op.loc,
+                )
+
+
 def build(
     graph: GraphStore,
     entries: Sequence[EntryPoint],
@@ -75,7 +97,7 @@ def build(
     target: Target,
 ) -> BuiltLibrary:
     unit = _SharingUnit()
-    if variables.labels:
+    if variables.labels or variables.values:
         variables.settle(graph, entries)
     unit.module.attributes = cpus.attributes(target)
     with Progress() as progress:
@@ -119,7 +141,9 @@ def _compile(
     given, results = Specialisation(entry.shapes, stored=variables.stored(entry)), _ResultShapes()
     unit.suffix = suffix
     try:
-        program = compile_request(graph, entry.request, given, target, [progress, results], unit)
+        program = compile_request(
+            graph, entry.request, given, target, [progress, results, _NoPython()], unit
+        )
     except NeedsFeeds as need:
         names = ", ".join(repr(entry.inputs[number].name) for number in sorted(need.numbers))
         message = f"{need.error.message}, but it comes from the input {names}; make that a constant"
@@ -167,6 +191,8 @@ def _state(
             value = stream_start(*streams[name])
         if value is None:
             return Start(name)
+        if dtypes[name] is DType.string:
+            return Start(name, value.shape, unit.place(handles.packed(value)), strings=value.size)
         data = tensors.to_bytes(value, dtypes[name])
         return Start(name, value.shape, unit.place(data), data.nbytes, streams.get(name) == [0, 0])
 

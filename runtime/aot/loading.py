@@ -12,9 +12,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ...compiler.native import handles
 from ...compiler.native.c.types import CTensor, TensorInfo
 from ...protos.disk import StrPath, open_file, os_errors, path_text
-from ...protos.dtypes import SOURCE_KINDS, Array, DType
+from ...protos.dtypes import SOURCE_KINDS, Array, DType, string_array
 from ...protos.errors import FailedPreconditionError, InvalidArgumentError, ResourceExhaustedError
 from ..cores import available_cores, checked_threads
 from .binding import Binding
@@ -36,6 +37,7 @@ class _PortInfo:
         self._number, dtype = info.dtype, DType.from_number(info.dtype)
         shape = tuple(None if size < 0 else size for size in info.shape[: info.rank])
         held = DType.uint16 if dtype is DType.bfloat16 else dtype
+        self.is_text = dtype is DType.string
         self.spec = TensorSpec(info.name.decode(), held.numpy, shape)
 
     def give(self, value: Any, tensor: Any) -> Array:
@@ -43,9 +45,10 @@ class _PortInfo:
         array = self._converted(value)
         if array.ndim != len(self.spec.shape):
             raise self._refuse(f"has the shape {list(array.shape)}")
-        tensor.data, tensor.dtype, tensor.rank = array.ctypes.data, self._number, array.ndim
+        held = handles.to_memory(array) if self.is_text else array
+        tensor.data, tensor.dtype, tensor.rank = held.ctypes.data, self._number, array.ndim
         tensor.shape[: array.ndim] = array.shape
-        return array
+        return held
 
     def _refuse(self, cause: str) -> InvalidArgumentError:
         sizes = ", ".join("?" if size is None else str(size) for size in self.spec.shape)
@@ -56,9 +59,9 @@ class _PortInfo:
     def _converted(self, value: Any) -> Array:
         dtype = self.spec.dtype
         try:
-            array = np.asarray(value)
+            array = string_array(value) if self.is_text else np.asarray(value)
         except (ValueError, TypeError):
-            raise self._refuse("is not an array") from None
+            raise self._refuse("is not an array" + " of strings" * self.is_text) from None
         if array.dtype.newbyteorder("=") != dtype:
             fits = not array.size or array.dtype.kind in SOURCE_KINDS[dtype.kind]
             if hasattr(value, "dtype") or not fits:
@@ -76,6 +79,8 @@ class _PortInfo:
 
     def take(self, tensor: Any) -> Array:
         """A copy of a result that lies in the context."""
+        if self.is_text:
+            return handles.from_memory(tensor.data, tensor.shape[: tensor.rank])
         array = self.empty(tensor)
         if array.size:
             memmove(array.ctypes.data, tensor.data, array.nbytes)
@@ -117,7 +122,9 @@ class CompiledEntry:
         """None for each output whose shape only the run can tell."""
         arrays = []
         for port, tensor in zip(self._outputs, outputs, strict=True):
-            array = None if -1 in tensor.shape[: tensor.rank] else port.empty(tensor)
+            array = (
+                None if port.is_text or -1 in tensor.shape[: tensor.rank] else port.empty(tensor)
+            )
             if array is not None:
                 tensor.data, tensor.capacity = array.ctypes.data, array.nbytes
             arrays.append(array)

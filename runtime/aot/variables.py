@@ -44,10 +44,11 @@ class Variables:
     def of(executor: Executor, keep: bool) -> Variables:
         with executor.graph.opened() as table:
             found = [Variable.of(node) for node in table if node.op in VARIABLE_OPS]
-        declared = {each.name: each.shape for each in found if each.dtype.kind != "O"}
+        declared = {each.name: each.shape for each in found if each.is_storable}
+        tables = filter(state.is_table, executor.variables.names())
         short = {name: name.removesuffix(":0") for name in declared}
         labels = {name: name if label in declared else label for name, label in short.items()}
-        made = Variables(labels, executor.variables.read(declared))
+        made = Variables(labels, executor.variables.read([*declared, *tables]))
         for name, shape in declared.items() if keep else ():
             made.keep(name, shape)
         return made
@@ -110,7 +111,9 @@ class Variables:
             name, shape = op.variable, PartialShape()
             if isinstance(op, state.Unset):
                 self.destroyed.add(name)
-            else:
+            if state.is_table(name):
+                shape = PartialShape((-1,))
+            elif isinstance(op, state.Assign):
                 sizes = op.operands[0].shape
                 shape = PartialShape(tuple(x if isinstance(x, int) else -1 for x in sizes))
             self.keep(name, shape)

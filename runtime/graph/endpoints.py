@@ -73,11 +73,16 @@ class Endpoints:
             seen |= sources
         return [node for node in self.table if node.name in seen]
 
-    def needed(self, fetches: Iterable[TensorName], fed: Iterable[TensorName]) -> list[TensorName]:
+    def needed(self, fetches: Sequence[TensorName], fed: Iterable[TensorName]) -> list[TensorName]:
         """The placeholders among those nodes that are not fed."""
         cut = set(fed)
         found = (TensorName(x.name, 0) for x in self.upstream(fetches, cut) if x.op in PLACEHOLDERS)
-        return [name for name in found if name not in cut]
+        unfed = [name for name in found if name not in cut]
+        if any(name.node not in self.table for name in (*fetches, *cut)):
+            from ...compiler.frontend.graphdef.importer import unfed_placeholders
+
+            return unfed_placeholders(self.table, sorted(cut), fetches)
+        return unfed
 
 
 def _leaves(table: NodeTable) -> list[str]:
@@ -88,5 +93,6 @@ def _leaves(table: NodeTable) -> list[str]:
 
 def _is_result(node: Node) -> bool:
     stateful = node.op in OPS and OPS[node.op].stateful and not node.op.startswith("Read")
-    numeric = node.input_dtypes is None or (bool(node.dtypes) and node.dtypes[0].kind != "O")
-    return numeric and not (node.loop_depth or stateful or node.kind in _NOT_RESULTS)
+    is_array = node.input_dtypes is None or (bool(node.dtypes) and not node.dtypes[0].is_handle)
+    is_array &= not node.op.startswith(("HashTable", "MutableHashTable", "TensorArray", "Stack"))
+    return is_array and not (node.loop_depth or stateful or node.kind in _NOT_RESULTS)

@@ -9,9 +9,8 @@ import numpy as np
 
 from ...compiler.frontend.graphdef.node_table import TensorName
 from ...compiler.native.abi import MAX_RANK
-from ...protos.dtypes import SOURCE_KINDS, Array, DType
+from ...protos.dtypes import SOURCE_KINDS, Array, DType, string_array
 from ...protos.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
-from ...protos.tensors import string_array
 from ...protos.values import PartialShape
 
 _ACCEPTED_KINDS = SOURCE_KINDS | {"b": "biu"}  # 0 and 1 may be fed for a bool

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ....protos.dtypes import DType
 from ....protos.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
@@ -15,7 +16,8 @@ from ..export.scopes import Scope
 from . import calls, regions
 from .attributes import rule_attrs
 from .frames import Frame
-from .library import REMOVED, LibraryFunction, is_supported
+from .inner import inner_node
+from .library import REMOVED, LibraryFunction, is_supported, writes_variable
 from .liveness import Liveness
 from .loops import fold_loops
 from .nesting import check_nesting
@@ -52,6 +54,20 @@ def import_function(
     return func
 
 
+def unfed_placeholders(
+    table: NodeTable, feeds: Sequence[TensorName], wanted: Sequence[TensorName]
+) -> list[TensorName]:
+    """Those that a run would ask for. A wanted node without outputs is a target."""
+    fetches = [name for name in wanted if table.node(name.node).dtypes]
+    _check_ends(table, feeds, fetches)
+    body = Block(tensor(table.dtype(name)) for name in feeds)
+    Func().build(regions=[body])
+    importer = _Importer(table, body, Origins())
+    targets = [name.node for name in wanted if name not in fetches]
+    importer.write_graph(dict(zip(feeds, body.args, strict=True)), fetches, targets)
+    return [TensorName(name, 0) for name in importer.unfed]
+
+
 def import_with_origins(
     table: NodeTable, fetches: Sequence[TensorName], origins: Origins, scope: Scope
 ) -> Func:
@@ -71,7 +87,7 @@ def _tensors_to_feed(
     fetches: Sequence[TensorName],
     targets: Sequence[str],
 ) -> list[TensorName]:
-    """The numbers that the rest of a run takes straight from unsupported ops."""
+    """The tensors that the rest of a run takes straight from unsupported ops."""
     found, given, seen = set(), set(feeds), set()
     pending = [*fetches, *(TensorName(name, -1) for name in targets)]
     while pending:
@@ -80,12 +96,16 @@ def _tensors_to_feed(
         if name in given:
             continue
         if not is_supported(node, table.library):
-            if name.index >= 0 and node.dtype(name.index).kind != "O" and not node.loop_depth:
+            if name.index >= 0 and not node.dtype(name.index).is_handle and not node.loop_depth:
                 found.add(name)
         elif node not in seen:
             seen.add(node)
             pending += [*node.inputs, *(TensorName(each, -1) for each in node.controls)]
     return sorted(found)
+
+
+def _writes(op: Operation) -> bool:
+    return any(tf.op_type(x) in OPS and writes_variable(tf.op_type(x)) for x in op.walk())
 
 
 def _check_ends(
@@ -116,8 +136,11 @@ class _Importer:
         self._table, self._library, self._top = table, table.library, top
         self._unsupported: dict[str, str] = {}  # a node for each op type
         self._sinkable: list[Operation] | None = []  # what stands for them; None if one must stay
-        self._unfed: list[str] = []
+        self.unfed: list[str] = []
         self._calling: list[str] = []
+        self._inner_feeds: dict[TensorName, Value] = {}  # those inside called functions
+        self._inner_fetches: dict[TensorName, Value | None] = {}
+        self._inner_results: dict[TensorName, Value] = {}  # of the unsupported ops there
         self._inlined: set[str] = set()  # the names that inlined nodes were given
 
     def write_graph(
@@ -126,10 +149,50 @@ class _Importer:
         fetches: Iterable[TensorName],
         targets: Iterable[str],
     ) -> None:
+        table, fetches = self._table, list(fetches)
+        self._inner_feeds = {name: x for name, x in given.items() if name.node not in table}
+        self._inner_fetches = {x: None for x in fetches if x.node not in table and x not in given}
+        outer = [name for name in fetches if name.node in table]
+        callers = [x if x in table else table.node(x).controls[0] for x in targets]
+        callers += [table.node(name.node).controls[0] for name in self._inner_fetches]
         with reporting_exhaustion():
-            results = self.write(self._table.nodes, given, fetches, targets, self._top, str)
+            results = self.write(table.nodes, given, outer, callers, self._top, str)
         check_nesting(self._top)
-        self._top.append(Return().build(results))
+        found = {
+            **self._inner_fetches,
+            **self._inner_feeds,
+            **dict(zip(outer, results, strict=True)),
+        }
+        self._top.append(Return().build([self._fetched(name, found[name]) for name in fetches]))
+        if self._inner_feeds or self._inner_fetches:
+            self._drop_unfed()
+
+    def _fetched(self, name: TensorName, value: Value | None) -> Value:
+        if value is None or value.block is not self._top:
+            raise InvalidArgumentError(
+                f"'{name}' lies inside a branch, so it cannot be fetched; "
+                "fetch a result of the branch",
+                name.node,
+            )
+        return value
+
+    def _drop_unfed(self) -> None:
+        """A call takes all its arguments, even those that only lead to a tensor fed inside it.
+
+        What depends on such a placeholder is left out, if no result or variable does.
+        """
+        unfed = set(self.unfed)
+        needs: dict[Operation | None, set[str]] = {}
+        for op in self._top:
+            behind = (needs.get(x.op, ()) for inner in op.walk() for x in inner.operands)
+            own = {op.loc} & unfed if tf.op_type(op) in PLACEHOLDERS else set()
+            if found := own.union(*behind):
+                needs[op] = found
+        kept = [op for op in needs if isinstance(op, Return) or (op and _writes(op))]
+        self.unfed = [name for name in self.unfed if any(name in needs[op] for op in kept)]
+        for op in reversed(needs) if not self.unfed else ():
+            assert op is not None
+            op.erase()
 
     def write(
         self,
@@ -171,21 +234,22 @@ class _Importer:
             listed = ", ".join(
                 f"{op} (node {at!r})" for op, at in sorted(self._unsupported.items())
             )
-            feedable = ", ".join(f"'{name}'" for name in to_feed())
+            inner = [x for x, y in self._inner_results.items() if y.users and not y.dtype.is_handle]
+            feedable = ", ".join(f"'{name}'" for name in (*to_feed(), *inner))
             remedy = f"feed {feedable} instead, or " if feedable else ""
             raise UnimplementedError(
                 f"this run needs ops that tfnative does not support: {listed}; "
                 f"{remedy}fetch tensors that do not depend on them",
                 next(iter(self._unsupported.values())),
             )
-        if self._unfed:
+        if self.unfed:
             listed = ", ".join(
                 f"'{name}' ({self._table.dtype(name)}, {self._table.declared_shape(name)})"
-                for name in (TensorName(each, 0) for each in self._unfed)
+                for name in (TensorName(each, 0) for each in self.unfed)
             )
-            what = "placeholders" if len(self._unfed) > 1 else "placeholder"
+            what = "placeholders" if len(self.unfed) > 1 else "placeholder"
             raise InvalidArgumentError(
-                f"this run needs a feed for the {what} {listed}", self._unfed[0]
+                f"this run needs a feed for the {what} {listed}", self.unfed[0]
             )
 
     def _write_step(self, step: Step, operands: list[Value], block: Block) -> dict[int, Value]:
@@ -203,7 +267,7 @@ class _Importer:
                 return calls.CALLERS.get(node.op, calls.write_named_call)(call)
             attrs = rule_attrs(node, OPS[node.op])
         if node.op in PLACEHOLDERS and block is self._top and not self._calling:
-            self._unfed.append(node.name)
+            self.unfed.append(node.name)
         op = tf.node(node.op)(**attrs).build(operands, map(tensor, node.dtypes), loc=step.loc)
         return dict(enumerate(block.append(op).results))
 
@@ -220,6 +284,10 @@ class _Importer:
         )
         if block is self._top:
             self._unsupported.setdefault(what, step.loc)
+            if self._calling:
+                self._inner_results |= {
+                    TensorName(step.loc, k): x for k, x in zip(used, results, strict=True)
+                }
             may_write = any(tf.op_type(x.op) in VARIABLE_OPS for x in operands if x.op)
             if may_write or self._calling or not used:
                 self._sinkable = None
@@ -250,8 +318,39 @@ class _Importer:
             return loc
 
         given = {function.args[position]: value for position, value in args.items()}
-        fetches = [function.results[position] for position in results]
+        fed = _within(scope, function, self._inner_feeds)
+        asked = _within(scope, function, self._inner_fetches)
+        given |= {name: self._inner_feeds[whole] for name, whole in fed.items()}
+        fetches = [*(function.results[position] for position in results), *asked]
+        targets = [*function.effects]
+        for name in self._inner_fetches:  # the calls on the way to it
+            if name.node.startswith(scope) and name not in asked.values():
+                inner = inner_node(name.node[len(scope) :], function.nodes, self._library)
+                targets += inner.controls if inner else ()
         self._calling.append(function.name)
-        values = self.write(function.nodes, given, fetches, function.effects, block, locate)
+        nodes = _without_waits(function.nodes, {name.node for name in fed})
+        targets = [name for name in targets if all(name != x.node for x in fed)]
+        values = self.write(nodes, given, fetches, targets, block, locate)
         self._calling.pop()
-        return values
+        self._inner_fetches |= dict(zip(asked.values(), values[len(results) :], strict=True))
+        return values[: len(results)]
+
+
+def _within(
+    scope: str, function: LibraryFunction, names: Iterable[TensorName]
+) -> dict[TensorName, TensorName]:
+    """Those of the tensors that this call of the function makes, by their names in it."""
+    found = {
+        TensorName(x.node[len(scope) :], x.index): x for x in names if x.node.startswith(scope)
+    }
+    return {name: whole for name, whole in found.items() if name.node in function.nodes}
+
+
+def _without_waits(nodes: Mapping[str, Node], fed: set[str]) -> Mapping[str, Node]:
+    """A function orders all its ops that have state, but a fed one need not run."""
+    if not fed:
+        return nodes
+    return {
+        name: replace(node, controls=tuple(x for x in node.controls if x not in fed))
+        for name, node in nodes.items()
+    }

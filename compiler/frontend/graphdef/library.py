@@ -155,7 +155,7 @@ class FunctionLibrary:
     def _summary(self, node: Message) -> Effects:
         op = OPS.get(node.op)
         if op is not None and op.rule is not None:
-            return Effects(op.stateful, _writes_variable(node.op), 1)
+            return Effects(op.stateful, writes_variable(node.op), 1)
         known = [self._summaries[name] for name in self._callees(node) if name in self._summaries]
         return _combine([Effects(op is not None and op.stateful, False, 1), *known])
 
@@ -319,7 +319,7 @@ def _combine(parts: list[Effects]) -> Effects:
     return Effects(any(stateful), any(writes), sum(sizes))
 
 
-def _writes_variable(name: str) -> bool:
+def writes_variable(name: str) -> bool:
     """Such an op hands a reference on, or takes a resource and returns nothing."""
     op = OPS[name]
     if name.endswith("CountUpTo"):

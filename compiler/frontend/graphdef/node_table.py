@@ -11,6 +11,7 @@ from ....protos.errors import InvalidArgumentError
 from ....protos.schema import GraphDef, Message, NodeDef
 from ....protos.suggestions import suggestion
 from ....protos.values import PartialShape
+from .inner import inner_node
 from .library import FunctionLibrary
 from .node import PLACEHOLDERS, Node, TensorName, blaming, check_inputs, expect_dtype, link
 
@@ -30,6 +31,7 @@ class NodeTable:
         self.nodes: dict[str, Node] = {}
         self.library = FunctionLibrary()
         self.shared_names: set[str] = set()  # those that resource variables have
+        self._inner: dict[str, Node] = {}
         self._scopes: set[str] = set()
         self._unscoped: list[str] = []  # names whose scopes are not yet in `_scopes`
         self._min_consumer = 0
@@ -120,7 +122,7 @@ class NodeTable:
             with blaming(node.name, node.op):
                 library.set_signature(node)
         link(self.nodes | {node.name: node for node in fresh})
-        self.library, self.is_amended = library, True
+        self.library, self.is_amended, self._inner = library, True, {}
         self._enter(fresh)
 
     def _enter(self, nodes: Iterable[Node]) -> None:
@@ -146,7 +148,10 @@ class NodeTable:
         return name in self._scopes
 
     def node(self, name: str) -> Node:
+        """One inside a called function is given as `inner_node` says."""
         if name not in self.nodes:
+            if inner := self._inner.get(name) or inner_node(name, self.nodes, self.library):
+                return self._inner.setdefault(name, inner)
             hint = suggestion(name, self.nodes, "`tfnative inspect` lists its names")
             raise InvalidArgumentError(f"the graph has no node named {name!r}{hint}")
         return self.nodes[name]
@@ -177,7 +182,7 @@ class NodeTable:
 
     def ancestors(self, names: Iterable[str]) -> list[Node]:
         """These nodes and all that they depend on. A warm start must not load networkx."""
-        found = dict.fromkeys(names)
+        found = {x if x in self.nodes else self.node(x).controls[0]: None for x in names}
         pending = list(found)
         while pending:
             node = self.nodes[pending.pop()]

@@ -11,7 +11,7 @@ from ctypes import sizeof
 from typing import Any, cast
 
 from ....protos.errors import FailedPreconditionError, InvalidArgumentError, ResourceExhaustedError
-from .. import cells, system
+from .. import cells, heap, system
 from ..abi import RUN, UNSET, Context
 from ..contexts import free_context
 from ..language.subset import (
@@ -31,7 +31,7 @@ from . import process
 from .run import SCRATCH_LISTS, Handle, Tensors, find_plan, refuse_unset, run_entry, tell_shapes
 from .state import new_state, release_state
 from .tables import MODEL, PortRow
-from .tensors import bytes_of, check_data, check_type, make_room, set_type
+from .tensors import STRING, bytes_of, check_input, check_type, give, set_type, strings_at
 from .types import CTensor
 
 _INVALID = InvalidArgumentError.error_code
@@ -139,8 +139,7 @@ def get_variable(handle: Handle, number: int, tensor: CTensor) -> I32:
             if cell.rank == UNSET:
                 refuse_unset(port)
             set_type(port, tensor, cell.sizes)
-            make_room(port, tensor, slots_of(RUN)[number])
-            copy(tensor.data, cell.data, max(bytes_of(port, tensor), 0))
+            give(port, tensor, cell.data, slots_of(RUN)[number])
         cells.unlock(cell, False)
     return handle.own.error
 
@@ -151,15 +150,18 @@ def set_variable(handle: Handle, number: int, tensor: CTensor) -> I32:
     with failures_in(_without_error(handle)):
         port, cell = _variable(number, tensor), handle.state.cells[number]
         check_type(port, tensor)
-        check_data(port, tensor)
+        check_input(port, tensor)
         cells.lock(cell, True, NULL)
-        memory = reserve(cell, bytes_of(port, tensor), False)
-        if memory:
-            copy(memory, tensor.data, bytes_of(port, tensor))
+        if port.dtype == STRING:
+            has_room = heap.keep(cell, strings_at(tensor.data, port, tensor))
+        else:
+            has_room = bool(reserve(cell, bytes_of(port, tensor), False))
+            copy(cell.data, tensor.data, bytes_of(port, tensor) if has_room else 0)
+        if has_room:
             copy(cell.sizes, tensor.shape, 8 * port.rank)
             cell.rank, cell.version = port.rank, cell.version + 1
         cells.unlock(cell, True)
-        if not memory:
+        if not has_room:
             raise ResourceExhaustedError(f"out of memory for {port.label!s}")
     return handle.own.error
 

@@ -14,7 +14,16 @@ from ..language.subset import Address, Inline, Ptr, Record, copy, is_below, reco
 from ..memory import new_context, slots_of
 from .state import State
 from .tables import MODEL, PlanRow, PortRow
-from .tensors import NEGATIVE, bytes_of, check_data, check_type, make_room, set_type
+from .tensors import (
+    NEGATIVE,
+    STRING,
+    bytes_of,
+    check_input,
+    check_type,
+    give,
+    make_room,
+    set_type,
+)
 from .types import CTensor
 
 Tensors: TypeAlias = Ptr[Inline[CTensor]]
@@ -70,7 +79,7 @@ def _read_inputs(handle: Handle, plan: PlanRow, inputs: Tensors, with_data: bool
         copy(sizes + 1, tensor.shape, 8 * port.rank)
         sizes += port.rank + 1
         if with_data:
-            check_data(port, tensor)
+            check_input(port, tensor)
             handle.args[number] = _data(handle, port, tensor)
             handle.arg_bytes[number] = bytes_of(port, tensor)
 
@@ -113,9 +122,7 @@ def run_entry(handle: Handle, entry: int, inputs: Tensors, outputs: Tensors) -> 
         if not port.follows:
             tensor = outputs[number]
             set_type(port, tensor, sizes)
-            make_room(port, tensor, slots[2 * number])
-            size = max(bytes_of(port, tensor), 0)
-            copy(_data(handle, port, tensor), handle.results[number], size)
+            give(port, tensor, handle.results[number], slots[2 * number])
         sizes += port.rank
 
 
@@ -141,6 +148,9 @@ def _spare_inputs(
     The caller's own buffer may overlap no input.
     """
     own, spare = slots[0], slots[1]
+    if port.dtype == STRING:  # an input may hold any of the last value's strings
+        _swap(own, spare)
+        return
     start = cast(int, tensor.data if tensor.capacity else own.data)
     size = bytes_of(port, tensor) if tensor.capacity else own.capacity
     for number in range(len(plan.inputs) if size > 0 else 0):
@@ -148,9 +158,13 @@ def _spare_inputs(
         if given < start + size and start < given + handle.arg_bytes[number]:
             if tensor.capacity:
                 raise InvalidArgumentError(f"the buffer of {port.label!s} overlaps an input")
-            own.data, spare.data = spare.data, own.data
-            own.capacity, spare.capacity = spare.capacity, own.capacity
+            _swap(own, spare)
             return
+
+
+def _swap(own: SlotRecord, spare: SlotRecord) -> None:
+    own.data, spare.data = spare.data, own.data
+    own.capacity, spare.capacity = spare.capacity, own.capacity
 
 
 def _report(plan: PlanRow, status: int, context: Context) -> None:

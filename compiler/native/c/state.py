@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctypes import sizeof
 from typing import Annotated
 
-from .. import cells, pool, system
+from .. import cells, heap, pool, system
 from ..abi import UNSET, CellRecord
 from ..language.subset import (
     NULL,
@@ -66,6 +66,8 @@ def _start(cell: CellRecord, start: StartRow) -> bool:
         return False
     copy(cell.data, MODEL.weights + start.offset, start.bytes)
     copy(cell.sizes, start.shape, 8 * start.rank)
+    if start.strings:
+        return bool(heap.unpack(cell, MODEL.weights + start.offset, start.strings))
     return _draw_seed(cell, start)
 
 

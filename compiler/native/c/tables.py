@@ -53,6 +53,7 @@ class Start:
     offset: int = 0
     nbytes: int = 0
     is_unseeded: bool = False  # a random stream that takes its seeds from the system
+    strings: int = 0  # how many are packed there
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class StartRow(Record):
     offset: int
     bytes: int
     is_unseeded: int
+    strings: int
 
 
 @record
@@ -197,7 +199,7 @@ class _Writer:
 
     def _port(self, role: str, port: TensorPort, follows: bool = True) -> list[_Word]:
         label, size = self._bytes(f"the {role} {port.name!r} ({port.type})"), port.dtype.itemsize
-        return [*label, *self._type(port), size, size // (1 + (port.dtype.kind == "c")), follows]
+        return [*label, *self._type(port), size, size // (1 + (port.dtype.kind in "cO")), follows]
 
     def _plan(self, entry: CompiledEntry) -> list[_Word]:
         interface = entry.interface
@@ -222,4 +224,4 @@ class _Writer:
     def _start(self, start: Start) -> list[_Word]:
         rank = abi.UNSET if start.shape is None else len(start.shape)
         shape = self._table([start.shape or ()])
-        return [rank, shape, start.offset, start.nbytes, start.is_unseeded]
+        return [rank, shape, start.offset, start.nbytes, start.is_unseeded, start.strings]

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import cast
 
+from ....protos.dtypes import DType
 from ....protos.errors import InvalidArgumentError, ResourceExhaustedError
+from .. import heap
 from ..abi import SlotRecord
-from ..language.subset import Ptr, copy
+from ..language.subset import Address, Ptr, Span, copy, is_below, start_of
 from ..memory import reserve
 from .tables import PortRow
 from .types import CTensor
 
 MAX_BYTES = 2**48  # of a tensor, with its empty axes left out; sums of sizes cannot overflow
 NEGATIVE, TOO_LARGE = -1, -2
+STRING = DType.string.number
 
 
 def bytes_of(port: PortRow, tensor: CTensor) -> int:
@@ -54,6 +57,32 @@ def check_data(port: PortRow, tensor: CTensor) -> None:
         raise InvalidArgumentError(
             f"the data of {port.label!s} is not aligned to {port.alignment} bytes"
         )
+
+
+def strings_at(data: Address, port: PortRow, tensor: CTensor) -> Span[bytes]:
+    """As many as the tensor has, which is none unless it is of strings."""
+    count = max(bytes_of(port, tensor), 0) // 16 if port.dtype == STRING else 0
+    return Span(cast(Ptr[bytes], data), count)
+
+
+def check_input(port: PortRow, tensor: CTensor) -> None:
+    check_data(port, tensor)
+    for number, text in enumerate(strings_at(tensor.data, port, tensor)):
+        if not is_below(len(text), MAX_BYTES) or (text and not start_of(text)):
+            raise InvalidArgumentError(
+                f"string {number} of {port.label!s} has a null pointer or a bad size, {len(text)}"
+            )
+
+
+def give(port: PortRow, tensor: CTensor, data: Address, own: SlotRecord) -> None:
+    """Copies a result out. The bytes of strings go to the context, wherever their handles go."""
+    if port.dtype == STRING:
+        if not heap.keep(own, strings_at(data, port, tensor)):
+            raise ResourceExhaustedError(f"out of memory for {port.label!s}")
+        data = own.data
+    make_room(port, tensor, own)
+    if bytes_of(port, tensor) > 0:
+        copy(tensor.data, data, bytes_of(port, tensor))
 
 
 def make_room(port: PortRow, tensor: CTensor, own: SlotRecord) -> None:

@@ -14,11 +14,12 @@ from __future__ import annotations
 from ctypes import sizeof
 from typing import TypeVar, cast
 
-from ....protos.errors import FailedPreconditionError, InvalidArgumentError, ResourceExhaustedError
+from ....protos.errors import FailedPreconditionError, ResourceExhaustedError
 from .. import heap
-from ..abi import CellRecord, SlotRecord
+from ..abi import CellRecord
 from ..heap import Vector
 from ..language.subset import (
+    NULL,
     U8,
     U32,
     Address,
@@ -35,13 +36,14 @@ from ..language.subset import (
     start_of,
     text_at,
 )
-from ..memory import release, reserve
-from .hashes import MURMUR, fingerprint, murmur
+from ..memory import release
+from ..system import allocate
+from .hashes import MURMUR, fingerprint
 
 K = TypeVar("K", int, bytes)
 V = TypeVar("V", int, float, bytes)
 MAX_ENTRIES = 2**31
-_KEY = 16  # bytes of an entry
+KEY = 16  # bytes of an entry
 
 
 @record
@@ -51,15 +53,14 @@ class Table(Record):
     entry_bytes: int
     text_bytes: int  # used so far, with what changed entries have left behind
     text_room: int
-    buckets: int  # that TensorFlow's dense table would have
 
 
-def _slots(table: Table) -> Ptr[U32]:
+def slots_of(table: Table) -> Ptr[U32]:
     return cast(Ptr[U32], cast(Bytes, table) + sizeof(Table))
 
 
-def _entry(table: Table, number: int) -> Bytes:
-    return cast(Bytes, _slots(table) + 2 * table.room) + number * table.entry_bytes
+def entry_at(table: Table, number: int) -> Bytes:
+    return cast(Bytes, slots_of(table) + 2 * table.room) + number * table.entry_bytes
 
 
 def _hash(key: K) -> int:
@@ -68,21 +69,21 @@ def _hash(key: K) -> int:
     return shift_right((key ^ shift_right(key, 32)) * MURMUR, 32)
 
 
-def _get(table: Table, place: Address, target: Ptr[V]) -> None:
+def get(table: Table, place: Address, target: Ptr[V]) -> None:
     """A string stays in the table."""
     words: Ptr[int] = place
     if isinstance(target[0], bytes):
-        target[0] = text_at(_entry(table, table.room) + words[0], words[1])
+        target[0] = text_at(entry_at(table, table.room) + words[0], words[1])
     else:
         target[0] = cast(Ptr[V], place)[0]
 
 
-def _put(table: Table, place: Address, source: Ptr[V]) -> None:
+def put(table: Table, place: Address, source: Ptr[V]) -> None:
     words: Ptr[int] = place
     value = source[0]
     if isinstance(value, bytes):
         words[0], words[1] = table.text_bytes, len(value)
-        copy(_entry(table, table.room) + table.text_bytes, start_of(value), len(value))
+        copy(entry_at(table, table.room) + table.text_bytes, start_of(value), len(value))
         table.text_bytes += len(value)
     else:
         cast(Ptr[V], place)[0] = value
@@ -90,11 +91,11 @@ def _put(table: Table, place: Address, source: Ptr[V]) -> None:
 
 def _slot_of(table: Table, key: Ptr[K]) -> int:
     """That of the key, or else the empty one where it would go."""
-    slots, mask = _slots(table), 2 * table.room - 1
+    slots, mask = slots_of(table), 2 * table.room - 1
     other: Ptr[K] = stack()
     slot = _hash(key[0]) & mask
     while slots[slot]:
-        _get(table, _entry(table, slots[slot] - 1), other)
+        get(table, entry_at(table, slots[slot] - 1), other)
         if other[0] == key[0]:
             break
         slot = slot + 1 & mask
@@ -103,15 +104,15 @@ def _slot_of(table: Table, key: Ptr[K]) -> int:
 
 def _row_of(table: Table, key: Ptr[K]) -> Bytes:
     """Adds an entry if there is none, for which there must be room."""
-    slot = _slots(table) + _slot_of(table, key)
+    slot = slots_of(table) + _slot_of(table, key)
     if not slot[0]:
-        _put(table, _entry(table, table.count), key)
+        put(table, entry_at(table, table.count), key)
         table.count += 1
         slot[0] = table.count
-    return _entry(table, slot[0] - 1) + _KEY
+    return entry_at(table, slot[0] - 1) + KEY
 
 
-def _text_bytes(items: Span[V]) -> int:
+def text_bytes(items: Span[V]) -> int:
     total = 0
     for item in items:
         if isinstance(item, bytes):
@@ -119,41 +120,53 @@ def _text_bytes(items: Span[V]) -> int:
     return total
 
 
+def _bytes(room: int, entry_bytes: int, text_room: int) -> int:
+    return sizeof(Table) + room * (8 + entry_bytes) + text_room
+
+
+def new_table(room: int, row_bytes: int, text_room: int) -> Table:
+    entry_bytes = KEY + (row_bytes + 7 & -8)
+    size = _bytes(room, entry_bytes, text_room)
+    table: Table = allocate(size) if room <= MAX_ENTRIES and row_bytes < MAX_ENTRIES else NULL
+    if not table:
+        raise ResourceExhaustedError(f"out of memory for a table of {room} entries")
+    clear(table, size)
+    table.room, table.entry_bytes, table.text_room = room, entry_bytes, text_room
+    return table
+
+
+def install(cell: CellRecord, table: Table) -> None:
+    release(cell)
+    size = _bytes(table.room, table.entry_bytes, table.text_room)
+    cell.data, cell.capacity, cell.rank, cell.sizes[0] = table, size, 1, size
+
+
 def _with_room(cell: CellRecord, keys: Span[K], values: Span[V], width: int, keeps: bool) -> Table:
     """For these entries too. Unless the old ones are kept, it is empty."""
     old: Table = cell.data
-    count, text = len(keys), _text_bytes(keys) + _text_bytes(values)
+    count, text = len(keys), text_bytes(keys) + text_bytes(values)
     keeps = keeps and cell.sizes[0] > 0
     if keeps and old.count + count <= old.room and old.text_bytes + text <= old.text_room:
         return old
     key: Span[K] = stack()
     item: Span[V] = stack()
     for number in range(old.count if keeps else 0):
-        _get(old, _entry(old, number), key.data)
-        count, text = count + 1, text + _text_bytes(key)
+        get(old, entry_at(old, number), key.data)
+        count, text = count + 1, text + text_bytes(key)
         for at in range(width):
-            _get(old, _entry(old, number) + _KEY + at * item_size(item), item.data)
-            text += _text_bytes(item)
-    room, entry_bytes = 2, _KEY + (width * item_size(values) + 7 & -8)
+            get(old, entry_at(old, number) + KEY + at * item_size(item), item.data)
+            text += text_bytes(item)
+    room = 2
     while room < count * (1 + keeps):
         room *= 2
-    text = 2 * text + 8 * count if keeps else text
-    size = sizeof(Table) + room * (8 + entry_bytes) + text
-    fresh: SlotRecord = stack()
-    table: Table = reserve(fresh, size, False) if count < MAX_ENTRIES else fresh.data
-    if not table:
-        raise ResourceExhaustedError(f"out of memory for a table of {count} entries")
-    clear(table, size)
-    table.room, table.entry_bytes, table.text_room = room, entry_bytes, text
-    table.buckets = old.buckets if keeps else 0
+    table = new_table(room, width * item_size(values), 2 * text + 8 * count if keeps else text)
     for number in range(old.count if keeps else 0):
-        _get(old, _entry(old, number), key.data)
+        get(old, entry_at(old, number), key.data)
         row = _row_of(table, key.data)
         for at in range(0, width * item_size(item), item_size(item)):
-            _get(old, _entry(old, number) + _KEY + at, item.data)
-            _put(table, row + at, item.data)
-    release(cell)
-    cell.data, cell.capacity, cell.rank, cell.sizes[0] = table, size, 1, size
+            get(old, entry_at(old, number) + KEY + at, item.data)
+            put(table, row + at, item.data)
+    install(cell, table)
     return table
 
 
@@ -162,7 +175,7 @@ def insert(cell: CellRecord, keys: Span[K], values: Span[V], width: int, replace
     for number in range(len(keys)):
         row = _row_of(table, keys.data + number)
         for at in range(width):
-            _put(table, row + at * item_size(values), values.data + (number * width + at))
+            put(table, row + at * item_size(values), values.data + (number * width + at))
 
 
 def initialise(cell: CellRecord, keys: Span[K], values: Span[V], is_lenient: int) -> None:
@@ -177,9 +190,9 @@ def initialise(cell: CellRecord, keys: Span[K], values: Span[V], is_lenient: int
     for number, key in enumerate(keys):
         count, row = table.count, _row_of(table, keys.data + number)
         if table.count > count:
-            _put(table, row, values.data + number)
+            put(table, row, values.data + number)
             continue
-        _get(table, row, earlier)
+        get(table, row, earlier)
         if earlier[0] != values[number]:
             cell.sizes[0] = 0
             raise FailedPreconditionError(f"the key {key!r} is given two different values")
@@ -190,27 +203,27 @@ def remove(cell: CellRecord, keys: Span[K]) -> None:
     table: Table = cell.data
     other: Ptr[K] = stack()
     for number in range(len(keys) if cell.sizes[0] else 0):
-        slots, mask, gap = _slots(table), 2 * table.room - 1, _slot_of(table, keys.data + number)
+        slots, mask, gap = slots_of(table), 2 * table.room - 1, _slot_of(table, keys.data + number)
         freed, slot = slots[gap], gap + 1 & mask
         if not freed:
             continue
         while slots[slot]:
-            _get(table, _entry(table, slots[slot] - 1), other)
+            get(table, entry_at(table, slots[slot] - 1), other)
             if slot - _hash(other[0]) & mask >= slot - gap & mask:
                 slots[gap], gap = slots[slot], slot
             slot = slot + 1 & mask
         slots[gap] = 0
         table.count -= 1
         if freed <= table.count:
-            _get(table, _entry(table, table.count), other)
+            get(table, entry_at(table, table.count), other)
             slots[_slot_of(table, other)] = freed
-            copy(_entry(table, freed - 1), _entry(table, table.count), table.entry_bytes)
+            copy(entry_at(table, freed - 1), entry_at(table, table.count), table.entry_bytes)
 
 
-def _copy_out(table: Table, place: Bytes, target: Ptr[V], count: int) -> None:
+def copy_out(table: Table, place: Bytes, target: Ptr[V], count: int) -> None:
     """Strings go to the heap, since the table may change."""
     for at in range(count):
-        _get(table, place + at * item_size(target), target + at)
+        get(table, place + at * item_size(target), target + at)
         if isinstance(target[at], bytes):
             target[at] = heap.copied(cast(Ptr[bytes], target)[at])
 
@@ -225,10 +238,10 @@ def find(
             "the table is not filled; run its initialiser first, or call run_init()"
         )
     for number in range(len(keys)):
-        entry = _slots(table)[_slot_of(table, keys.data + number)] if contents else 0
+        entry = slots_of(table)[_slot_of(table, keys.data + number)] if contents else 0
         target = found.data + number * width
         if entry:
-            _copy_out(table, _entry(table, entry - 1) + _KEY, target, width)
+            copy_out(table, entry_at(table, entry - 1) + KEY, target, width)
         else:
             row = default.data + (number * width if len(default) > width else 0)
             for at in range(width):
@@ -242,39 +255,6 @@ def size(contents: Span[U8]) -> int:
 def export(contents: Span[U8], keys: Vector[K], values: Vector[V], width: int) -> int:
     table = cast(Table, contents.data)
     for number in range(size(contents)):
-        _copy_out(table, _entry(table, number), keys.grow(1), 1)
-        _copy_out(table, _entry(table, number) + _KEY, values.grow(width), width)
+        copy_out(table, entry_at(table, number), keys.grow(1), 1)
+        copy_out(table, entry_at(table, number) + KEY, values.grow(width), width)
     return keys.count
-
-
-# TensorFlow's dense tables are saved as their buckets, each key where its own probing finds it.
-
-
-def refuse_marks(keys: Span[K], marks: Span[K]) -> None:
-    """`marks` are the keys of empty and of deleted buckets."""
-    for key in keys:
-        if key == marks[0] or key == marks[1]:
-            raise InvalidArgumentError(f"{key!r} is the table's empty_key or deleted_key")
-
-
-def note_buckets(cell: CellRecord, least: int, more: int, load: int) -> None:
-    """Ahead of `more` entries. `load` is the most that the buckets take, in millionths."""
-    table: Table = cell.data
-    table.buckets = max(table.buckets, least, 1)
-    while (table.count + more) * 10**6 > table.buckets * load:
-        table.buckets *= 2
-
-
-def buckets(contents: Span[U8], keys: Span[K], found: Vector[int], least: int) -> int:
-    """The number of the key in each bucket, or that after the last."""
-    count = max(cast(Table, contents.data).buckets if contents else 0, 1) if contents else least
-    places = found.grow(count)
-    for bucket in range(count):
-        places[bucket] = len(keys)
-    for number, key in enumerate(keys):
-        bucket, probes = murmur(key) if isinstance(key, bytes) else key, 0
-        while places[bucket & count - 1] != len(keys):
-            probes += 1
-            bucket += probes
-        places[bucket & count - 1] = number
-    return count

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ....protos import saver
@@ -16,7 +16,6 @@ from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import dims
 from ..gradients import no_gradient
-from ..operands import true_positions
 from ..registry import op
 from .formats import from_host, one_byte
 
@@ -45,7 +44,7 @@ class Table:
             raise InvalidArgumentError(f"the table's keys are {self.key_dtype}, not {x.dtype}")
         x = x if x.dtype is STRING else x.cast(INT64)
         if self.marks is not None:
-            effect(x.builder, "tables.refuse_marks", x, self.marks)
+            effect(x.builder, "buckets.refuse_marks", x, self.marks)
         return x
 
     def values(self, x: Tensor) -> Tensor:
@@ -130,7 +129,11 @@ def dense_table(
 ) -> Tensor:
     if empty.rank or deleted.rank:
         raise UnimplementedError("a table's keys must be scalars; join each into a string")
-    fits = 0 < max_load_factor < 1 and initial_num_buckets.bit_count() == 1
+    fits = (
+        1e-6 < max_load_factor < 1
+        and initial_num_buckets > 0
+        and initial_num_buckets.bit_count() == 1
+    )
     b.require(int(fits), "max_load_factor must lie in (0, 1), and the buckets be a power of two")
     b.require(empty.ne(deleted), "empty_key and deleted_key must differ")
     marks = b.stack([empty, deleted]).cast(STRING if empty.dtype is STRING else INT64)
@@ -148,10 +151,11 @@ def find(b: Lowering, handle: Tensor, keys: Tensor, default: Tensor) -> Tensor:
         shape if default.rank > len(table.value_shape) else table.value_shape,
         "the default",
     )
-    args = table.keys(keys), table.values(default), table.width, table.is_static
-    return call(b, "tables.find", b.variables.read(handle), *args, gives=[(default.dtype, shape)])[
-        0
-    ]
+    args = b.variables.read(handle), table.keys(keys), table.values(default), table.width
+    gives = [(default.dtype, shape)]
+    if table.marks is not None:
+        return call(b, "buckets.find", *args, gives=gives)[0]
+    return call(b, "tables.find", *args, table.is_static, gives=gives)[0]
 
 
 @_table_op("LookupTableSize", "{} -> size: int64")
@@ -166,12 +170,13 @@ def _insert(b: Lowering, handle: Tensor, keys: Tensor, values: Tensor, replaces:
     if table.is_static:
         raise UnimplementedError("a static table cannot change; use a mutable one")
     values = b.with_shape(table.values(values), (*keys.shape, *table.value_shape), "the values")
-    keys, sizing = table.keys(keys), (table.buckets, round(table.load * 10**6))
-    if table.marks is not None and not replaces:  # TensorFlow grows for all keys, new or not
-        none = keys.flatten().slice(0, 0, 0), values.flatten().slice(0, 0, 0)
-        b.variables.update(handle, "tables.insert", *none, table.width, False)
-        b.variables.update(handle, "tables.note_buckets", sizing[0], keys.size, sizing[1])
-    b.variables.update(handle, "tables.insert", keys, values, table.width, replaces)
+    args = table.keys(keys), values, table.width
+    if table.marks is None:
+        b.variables.update(handle, "tables.insert", *args, replaces)
+    else:
+        b.variables.update(
+            handle, "buckets.insert", *args, table.buckets, round(table.load * 10**6)
+        )
 
 
 @_table_op("LookupTableInsert", "{}, keys: Tin, values: Tout ->", stateful=True)
@@ -183,7 +188,8 @@ def insert(b: Lowering, handle: Tensor, keys: Tensor, values: Tensor) -> None:
 def remove(b: Lowering, handle: Tensor, keys: Tensor) -> None:
     if (table := _of(b, handle)).is_static:
         raise UnimplementedError("a static table cannot change; use a mutable one")
-    b.variables.update(handle, "tables.remove", table.keys(keys))
+    routine = "tables.remove" if table.marks is None else "buckets.remove"
+    b.variables.update(handle, routine, table.keys(keys))
 
 
 @_table_op("InitializeTable", "{}, keys: Tkey, values: Tval ->", stateful=True)
@@ -240,11 +246,10 @@ def import_table(b: Lowering, handle: Tensor, keys: Tensor, values: Tensor) -> N
     count = keys.size
     message = f"the buckets {shape_text(values.shape)} do not fit {{}} keys"
     b.require(dims.eq(values.size, count * table.width), message, *values.shape, count)
-    keys, values = keys.flatten(), values.reshape([count, *table.value_shape])
-    is_mark = keys.cast(table.marks.dtype).expand(1).eq(table.marks).reduce("or", [1])
-    used = true_positions(b, ~is_mark)
-    _insert(b, handle, keys.gather(used), values.gather(used), replaces=True)
-    return b.variables.update(handle, "tables.note_buckets", count, 0, 10**6)
+    keys = replace(table, marks=None).keys(keys)
+    return b.variables.update(
+        handle, "buckets.fill", keys, table.values(values), table.marks, table.width
+    )
 
 
 @_table_op("LookupTableExport", "{} -> keys: Tkeys, values: Tvalues")
@@ -252,15 +257,12 @@ def export(b: Lowering, handle: Tensor) -> list[Tensor]:
     """In the order of insertion, but for removals. A dense table gives its buckets."""
     table, contents, count = _of(b, handle), b.variables.read(handle), b.assumptions.fresh()
     stored = STRING if table.key_dtype is STRING else INT64
-    gives = (stored, [count]), (table.value_dtype, [count, *table.value_shape])
-    keys, values = call(b, "tables.export", contents, table.width, gives=gives, sizes=[count])
     if table.marks is None:
-        return [keys, values]
-    buckets = b.assumptions.fresh()
-    args = contents, keys, table.buckets
-    [places] = call(b, "tables.buckets", *args, gives=[(INT64, [buckets])], sizes=[buckets])
-    rows = values.reshape([count, table.width]).pad([(0, 1), (0, 0)])
-    return [keys.pad([(0, 1)], table.marks.at(0)).gather(places).expand(1), rows.gather(places)]
+        gives = (stored, [count]), (table.value_dtype, [count, *table.value_shape])
+        return call(b, "tables.export", contents, table.width, gives=gives, sizes=[count])
+    gives = (stored, [count, 1]), (table.value_dtype, [count, table.width])
+    args = contents, table.marks, table.width, table.buckets
+    return call(b, "buckets.export", *args, gives=gives, sizes=[count])
 
 
 no_gradient("MutableDenseHashTableV2 LookupTableRemoveV2")

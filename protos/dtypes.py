@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -62,7 +63,7 @@ class DType(Enum):
         return self.name
 
     @property
-    def is_handle(self) -> bool:
+    def is_handle(self) -> builtins.bool:
         """Whether its elements stand for something that is no array, such as a list."""
         return self.kind == "O" and self is not DType.string
 

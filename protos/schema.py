@@ -119,6 +119,14 @@ MESSAGES = {
     "SavedSliceMeta": """1 name string, 2 shape TensorShapeProto, 3 type DataType,
         4 slice TensorSliceProto[]""",
     "SavedSlice": "1 name string, 2 slice TensorSliceProto, 3 data TensorProto",
+    # Records
+    "Example": "1 features Features",
+    "Features": "1 feature string>Feature",
+    "Feature": """1 bytes_list BytesList|kind, 2 float_list FloatList|kind,
+        3 int64_list Int64List|kind""",
+    "BytesList": "1 value bytes[]",
+    "FloatList": "1 value float[]",
+    "Int64List": "1 value int64[]",
     # Sessions
     "ConfigProto": """1 device_count string>int32, 2 intra_op_parallelism_threads int32,
         5 inter_op_parallelism_threads int32, 9 use_per_session_threads bool,
@@ -257,6 +265,7 @@ BundleEntryProto = message_class("BundleEntryProto")
 BundleHeaderProto = message_class("BundleHeaderProto")
 CheckpointState = message_class("CheckpointState")
 ConfigProto = message_class("ConfigProto")
+Example = message_class("Example")
 FunctionDef = message_class("FunctionDef")
 FunctionDefLibrary = message_class("FunctionDefLibrary")
 GraphDef = message_class("GraphDef")

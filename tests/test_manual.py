@@ -27,6 +27,7 @@ TOPICS = [
     "gradients",
     "python",
     "state",
+    "text",
 ]
 CONFIG = """feed { id { node_name: "x" } shape { dim { size: 1 } dim { size: 784 } } }
 fetch { id { node_name: "y" } }"""

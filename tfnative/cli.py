@@ -16,6 +16,9 @@ from typing import Any
 from . import __version__
 from .protos.errors import OpError
 
+_VALUES = """a .npy or .npz file, a value such as [[1,2]], or random:1,784; for strings, plain text,
+JSON (an object is a tf.Example), bytes:FILE, lines:FILE or json:FILE"""
+
 
 def _command(commands: Any, name: str, summary: str, example: str) -> argparse.ArgumentParser:
     """The module of its name in `runtime.tools.commands` runs it."""
@@ -70,7 +73,7 @@ def _add_run(commands: Any) -> None:
     parser = _command(
         commands, "run", "run a model", "model.pb --feed x=in.npy --fetch y -o out.npz"
     )
-    _add_part(parser, "VALUE", "a .npy or .npz file, a value such as [[1,2]], or random:1,784")
+    _add_part(parser, "VALUE", _VALUES)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="a .npz or .npy file")
     parser.add_argument("--threads", type=int, metavar="N", help="default: one for each core")
 

@@ -42,8 +42,15 @@ def call(
     return b.op(op, operands, [tensor(*each) for each in gives])
 
 
-def effect(b: TensorSource, routine: str, *args: Argument) -> None:
-    call(b, routine, *args, op=calls.Effect(routine=routine))
+def effect(
+    b: TensorSource,
+    routine: str,
+    *args: Argument,
+    gives: Sequence[Result] = (),
+    sizes: Sequence[Expr] = (),
+) -> list[Tensor]:
+    """A call that is made even if nothing uses its results."""
+    return call(b, routine, *args, gives=gives, sizes=sizes, op=calls.Effect(routine=routine))
 
 
 def each(routine: str, x: Tensor, *args: Argument, dtype: DType = DType.string) -> Tensor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ...protos.dtypes import DType
 from ...protos.errors import UnimplementedError
 from ...protos.values import PartialShape
@@ -25,7 +27,7 @@ class Lowering(FlowBuilder):
         self.variables = VariableTracker(self, stored)
         self.streams: dict[str, tuple[int, int]] = {}  # the seeds of each random stream's variable
         self.declared_rank: int | None = None  # what an EnsureShape says of this node's result
-        self.tables: dict[str, object] = {}  # what their ops declare, by their variables
+        self.tables: dict[str, Any] = {}  # what their ops declare, by their variables
 
     def suppose(self, condition: Dim, what: str) -> bool:
         """An answer to a question on data that decides a rank, with a check that it is right.

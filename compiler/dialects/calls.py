@@ -37,7 +37,7 @@ class Call(Operation, name="prim.call", operands=MANY, results=MANY, stages=LOWE
 
 
 class Effect(Call, name="prim.effect", traits=Trait.EFFECT | Trait.GUARD):
-    """A call that prints, or that is there to fail."""
+    """A call that prints, or whose failure must not be lost."""
 
 
 class Update(Call, state.Change, name="state.call", operands=MANY, traits=Trait.EFFECT):

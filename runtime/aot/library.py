@@ -83,7 +83,7 @@ class _NoPython(Hook):
         for op in func.find(calls.Call) if stage == "fuse" else ():
             if op.routine.startswith("host."):
                 raise UnimplementedError(
-                    f"node {op.loc!r} needs Python to read or decode a file, which a library lacks; "
+                    f"node {op.loc!r} reads or decodes a file, which needs Python; "
                     f"do that in your program, and feed '{self._remedies[op.loc]}'",
                     op.loc,
                 )

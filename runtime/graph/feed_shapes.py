@@ -14,7 +14,7 @@ from ...compiler.frontend.graphdef.node_table import NodeTable, TensorName
 from ...compiler.ir import Dim, Shape, dims
 from ...compiler.ir.dims import SymbolKind
 from ...protos.disk import os_errors
-from ...protos.dtypes import Array
+from ...protos.dtypes import Array, DType
 from ...protos.errors import InvalidArgumentError
 
 OpenShape = Sequence[int | str | None]  # None for an unknown size, or else a label
@@ -77,7 +77,7 @@ def symbolic_shapes(table: NodeTable, feeds: Mapping[TensorName, OpenShape | Non
 def sample_feeds(
     table: NodeTable, feeds: Mapping[TensorName, OpenShape | None]
 ) -> dict[TensorName, Array]:
-    """Seeded values to time a model with. Integers are 0, a safe index.
+    """Seeded values to time a model with. Integers are 0, a safe index, and strings are empty.
 
     An unknown size has its typical value, or else 1.
     """
@@ -87,5 +87,6 @@ def sample_feeds(
         dtype = table.dtype(name)
         with os_errors(f"make a value of shape {sizes} for '{name}'"):
             values = generator.random(sizes) if dtype.kind in "fc" else np.zeros(sizes)
-            found[name] = np.asarray(values).astype(dtype.numpy)
+            values = np.full(sizes, b"", object) if dtype is DType.string else np.asarray(values)
+            found[name] = values.astype(dtype.exposed.numpy)
     return found

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import codecs
-import ctypes
 import json
 import os
 import zlib
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,22 +20,22 @@ from .pictures import decode_picture
 MAX_DECOMPRESSED_BYTES = 2**31 - 1  # of one string
 
 
-def answer(context: Any, request: bytes, data: bytes, reserve: Callable[..., int]) -> int:
-    """Leaves the answer or the error in the context, and gives the answer's size."""
-    kind, *args = json.loads(request)
+def answer(address: int, request: bytes, data: bytes) -> bytes:
+    """An error is left in the context at that address."""
+    kind, *args = _parsed(request)
     try:
-        try:
-            found = _SERVICES[kind](data, *args)
-            if not (room := reserve(ctypes.addressof(context.spare), len(found), False)):
-                raise MemoryError
-        except MemoryError:
-            raise ResourceExhaustedError("out of memory for what it decodes") from None
-    except OpError as error:
-        text = error.message.encode(errors="backslashreplace")[: abi.MESSAGE_BYTES - 1]
-        context.error, context.message, context.message_size = error.error_code, text, len(text)
-        return 0
-    ctypes.memmove(room, found, len(found))
-    return len(found)
+        return _SERVICES[kind](data, *args)
+    except MemoryError:
+        error: OpError = ResourceExhaustedError("out of memory for what it decodes")
+    except OpError as raised:
+        error = raised
+    context: Any = abi.Context.from_address(address)
+    text = error.message.encode(errors="backslashreplace")[: abi.MESSAGE_BYTES - 1]
+    context.error, context.message, context.message_size = error.error_code, text, len(text)
+    return b""
+
+
+_parsed = lru_cache(json.loads)
 
 
 def _characters(data: bytes, encoding: str) -> bytes:

@@ -24,7 +24,7 @@ from ...compiler.native.python import entry as python_entry
 from ...compiler.native.python import host as python_host
 from ...compiler.native.python import signals as python_signals
 from .. import forking, signals
-from . import cache
+from . import cache, host
 from .weights import new_block
 
 if TYPE_CHECKING:
@@ -135,13 +135,6 @@ def _compile_support() -> cache.CacheEntry:
     return cache.CacheEntry(exports, [object_code(routines.module.text())], new_block(0))
 
 
-def _answer(context: int, *spans: int) -> int:
-    from . import host
-
-    request, data = map(ctypes.string_at, spans[::2], spans[1::2])
-    return host.answer(abi.Context.from_address(context), request, data, support().reserve)
-
-
 class Support:
     """`addresses` are what compiled functions link against."""
 
@@ -157,7 +150,7 @@ class Support:
         self.after_fork = self._function(cells.after_fork)
         self._suspended = self._function(python_signals.suspended)
         self._function(python_signals.start)()
-        self._function(python_host.start)(id(_answer))
+        self._function(python_host.start)(id(host.answer))
         self.free_context = self._function(contexts.free_context)
         self.pack = self._function(panels.pack)
         invoke = self.addresses[abi.symbol(python_entry.invoke)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import struct
 from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,52 +15,48 @@ from ...protos.dtypes import Array
 from ...protos.errors import FailedPreconditionError, InvalidArgumentError
 
 MAX_PIXELS = 2**26  # of all the frames of one file
-_MARKS = {b"\xff\xd8\xff": "JPEG", b"\x89PNG\r\n\x1a\n": "PNG", b"GIF8": "GIF", b"BM": "BMP"}
-_TAKES = {"DecodeBmp": ["BMP"], "ExtractJpegShape": ["JPEG"], "DecodeImage": [*_MARKS.values()]}
+_HEADER = struct.Struct("<5q")  # whether it is a GIF; its frames, rows, columns and channels
+_KINDS = {b"\xff\xd8": "JPEG", b"\x89P": "PNG", b"GI": "GIF", b"BM": "BMP"}
+_TAKES = {"DecodeBmp": ["BMP"], "ExtractJpegShape": ["JPEG"], "DecodeImage": [*_KINDS.values()]}
 _LUMA = np.array([9797, 19234, 3737], np.uint32)  # libpng's weights for TensorFlow, in 15 bits
+_MODES = {1: "L", 3: "RGB"}
+
+
+@cache
+def _pillow() -> Any:
+    try:
+        return import_module("PIL.Image")
+    except ImportError:
+        raise FailedPreconditionError(
+            "decoding pictures needs Pillow; run: pip install 'tfnative[images]'"
+        ) from None
 
 
 def decode_picture(
     data: bytes, op: str, channels: int, dtype: str, options: Mapping[str, Any]
 ) -> bytes:
-    """Five int64, which are whether it is a GIF and its shape, and then its pixels."""
-    kind = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "")
-    if kind not in (taken := _TAKES.get(op, ["JPEG", "PNG", "GIF"])):
+    """The header, and then the pixels."""
+    kind, pillow = _KINDS.get(data[:2], ""), _pillow()
+    if kind not in (taken := _TAKES.get(op, ("JPEG", "PNG", "GIF"))):
         found = f"a {kind}" if kind else "no picture" if data else "empty"
         raise InvalidArgumentError(f"the file is {found}, but it takes {' or '.join(taken)}")
+    if kind == "JPEG" and channels == 4:
+        raise InvalidArgumentError("a JPEG has 1 or 3 channels, not 4")
+    data += b"\xff\xd9" if kind == "JPEG" and options.get("recovers") else b""
     try:
-        from PIL import Image
-    except ImportError:
-        raise FailedPreconditionError(
-            "decoding pictures needs Pillow; run: pip install 'tfnative[images]'"
-        ) from None
-    is_cut = kind == "JPEG" and options.get("recovers")
-    try:
-        image = Image.open(io.BytesIO(data + b"\xff\xd9" if is_cut else data), formats=[kind])
-        count = getattr(image, "n_frames", 1) if kind == "GIF" and options.get("animates", 1) else 1
-        _check_size(count, *image.size)
-        if count > 1 and op not in ("DecodeGif", "DecodeImage"):
-            raise InvalidArgumentError(
-                f"the GIF has {count} frames, but it takes one; use DecodeGif"
-            )
-        if kind == "GIF":
-            frames = _gif(image, count, channels)
-        elif kind == "JPEG":
-            frames = _jpeg(image, channels, options.get("ratio", 1))[None]
-        else:
-            frames = (
-                _png(image, data, channels) if kind == "PNG" else _bmp(image, data, channels)
-            )[None]
-    except Image.DecompressionBombError:
+        is_plain = kind == "JPEG" and dtype == "uint8" and options.get("ratio", 1) == 1
+        if is_plain and (answer := _plain_jpeg(data, channels)):
+            return answer
+        frames = _frames(pillow.open(io.BytesIO(data), formats=[kind]), data, op, channels, options)
+    except pillow.DecompressionBombError:
         raise _too_large("the picture") from None
+    except pillow.UnidentifiedImageError:
+        raise InvalidArgumentError(f"the {kind} file is damaged: its header is not valid") from None
     except (OSError, ValueError, SyntaxError, EOFError, LookupError, struct.error) as error:
-        cause = (
-            "its header is not valid" if isinstance(error, Image.UnidentifiedImageError) else error
-        )
-        raise InvalidArgumentError(f"the {kind} file is damaged: {cause}") from None
-    if frames.dtype != dtype:
-        frames = frames >> 8 if dtype == "uint8" else frames.astype(dtype) * 257
-    return struct.pack("<5q", kind == "GIF", *frames.shape) + frames.astype(dtype).tobytes()
+        raise InvalidArgumentError(f"the {kind} file is damaged: {error}") from None
+    if (frames.itemsize == 1) != (dtype == "uint8"):
+        frames = (frames >> 8).astype(dtype) if dtype == "uint8" else frames.astype(dtype) * 257
+    return _HEADER.pack(kind == "GIF", *frames.shape) + frames.tobytes()
 
 
 def _too_large(what: str) -> InvalidArgumentError:
@@ -70,8 +68,36 @@ def _check_size(frames: int, columns: int, rows: int) -> None:
         raise _too_large(f"a picture of {frames} x {rows} x {columns}")
 
 
+def _plain_jpeg(data: bytes, channels: int) -> bytes:
+    """Empty unless it is grey or in colour. For a small file, `Image.open` is slow."""
+    at = 2
+    while data[at] == 0xFF and 0xC2 < data[at + 1] < 0xFF:  # segments ahead of the frame's header
+        at += 2 + (data[at + 2] << 8 | data[at + 3])
+    marker, bits, rows, columns, held = struct.unpack_from(">H2xBHHB", data, at)
+    if not (0xFFC0 <= marker <= 0xFFC2 and bits == 8 and held in _MODES and rows and columns):
+        return b""
+    _check_size(1, columns, rows)
+    mode = _MODES[channels or held]
+    image = _pillow().new(mode, (columns, rows), None)
+    image.frombytes(data, "jpeg", mode, "")
+    return _HEADER.pack(False, 1, rows, columns, channels or held) + bytes(image.tobytes())
+
+
+def _frames(image: Any, data: bytes, op: str, channels: int, options: Mapping[str, Any]) -> Array:
+    _check_size(1, *image.size)
+    if image.format == "GIF":
+        count = image.n_frames if options.get("animates", True) else 1
+        if count > 1 and op not in ("DecodeGif", "DecodeImage"):
+            raise InvalidArgumentError(f"the GIF has {count} frames; use DecodeGif")
+        return _gif(image, count, channels)
+    if image.format in ("PNG", "BMP"):
+        return (_png if image.format == "PNG" else _bmp)(image, data, channels)[None]
+    return _jpeg(image, channels, options.get("ratio", 1))[None]
+
+
 def _pixels(image: Any) -> Array:
-    return np.asarray(image).reshape(image.height, image.width, -1)
+    dtype = np.uint16 if image.mode == "I;16" else np.uint8
+    return np.frombuffer(image.tobytes(), dtype).reshape(image.height, image.width, -1)
 
 
 def _gif(image: Any, count: int, channels: int) -> Array:
@@ -87,9 +113,7 @@ def _gif(image: Any, count: int, channels: int) -> Array:
 
 
 def _jpeg(image: Any, channels: int, ratio: int) -> Array:
-    if channels == 4:
-        raise InvalidArgumentError("a JPEG has 1 or 3 channels, not 4")
-    mode = "L" if channels == 1 or (not channels and image.mode == "L") else "RGB"
+    mode = _MODES[channels or (1 if image.mode == "L" else 3)]
     wanted = tuple(-(-size // ratio) for size in image.size)
     image.draft(mode, tuple(max(size // ratio, 1) for size in image.size))
     return _pixels(image.convert(mode).resize(wanted))
@@ -97,35 +121,32 @@ def _jpeg(image: Any, channels: int, ratio: int) -> Array:
 
 def _bmp(image: Any, data: bytes, channels: int) -> Array:
     """TensorFlow reads no palette, and takes a fourth byte for opacity."""
-    tile = image.tile[0]
-    if tile.args[0] == "BGRX":
-        from PIL import Image
-
-        image = Image.frombytes(
-            "RGBA", image.size, data[tile.offset :], "raw", "BGRA", *tile.args[1:]
-        )
+    if (tile := image.tile[0]).args[0] == "BGRX":
+        rows = data[tile.offset :]
+        image = _pillow().frombytes("RGBA", image.size, rows, "raw", "BGRA", *tile.args[1:])
     if image.mode not in ("L", "P", "RGB", "RGBA"):
         raise InvalidArgumentError("the BMP must have 8, 24 or 32 bits to a pixel")
-    return _with_channels(_pixels(image), channels)
+    return _with_channels(_pixels(image), channels, 8)
 
 
 def _png(image: Any, data: bytes, channels: int) -> Array:
-    raw = image.tile[0].args
+    raw, depth = image.tile[0].args, data[24]
     if raw == "LA;16B":
         image.tile = [image.tile[0]._replace(args="RGBA")]
-        return _with_channels(_pixels(image).view(">u2").astype(np.uint16), channels)
+        return _with_channels(_pixels(image).view(">u2").astype(np.uint16), channels, depth)
     if raw in ("RGB;16B", "RGBA;16B"):  # Pillow keeps the high bytes, so ask again for the low
         again = type(image)(io.BytesIO(data))
         again.tile = [again.tile[0]._replace(args=raw[:-1] + "L")]
-        return _with_channels(_pixels(image).astype(np.uint16) << 8 | _pixels(again), channels)
-    if "transparency" in image.info and (image.mode == "P" or channels == 4) and raw != "I;16B":
+        pixels = _pixels(image).astype(np.uint16) << 8 | _pixels(again)
+        return _with_channels(pixels, channels, depth)
+    if "transparency" in image.info and (image.mode == "P" or channels == 4) and depth < 16:
         image = image.convert("RGBA")
     elif image.mode in ("1", "P"):
         image = image.convert("L" if image.mode == "1" else "RGB")
-    return _with_channels(_pixels(image), channels, depth=data[24])
+    return _with_channels(_pixels(image), channels, depth)
 
 
-def _with_channels(pixels: Array, channels: int, depth: int = 0) -> Array:
+def _with_channels(pixels: Array, channels: int, depth: int) -> Array:
     """An added opacity is the greatest number of the file's `depth` in bits, as in TensorFlow."""
     held = pixels.shape[-1]
     if channels in (0, held):
@@ -133,6 +154,8 @@ def _with_channels(pixels: Array, channels: int, depth: int = 0) -> Array:
     colours = pixels[..., : 1 if held < 3 else 3]
     if channels == 1:
         return colours if held < 3 else (colours @ _LUMA >> 15).astype(pixels.dtype)[..., None]
-    opaque = np.full_like(pixels[..., :1], 2 ** (depth or 8 * pixels.itemsize) - 1)
-    parts = [colours] * (3 if held < 3 else 1) + [opaque if held % 2 else pixels[..., -1:]]
-    return np.concatenate(parts, -1)[..., :channels]
+    found = np.empty((*pixels.shape[:-1], channels), pixels.dtype)
+    found[..., :3] = colours
+    if channels == 4:
+        found[..., 3] = 2**depth - 1 if held % 2 else pixels[..., -1]
+    return found

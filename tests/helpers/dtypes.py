@@ -45,7 +45,7 @@ def _lower(definition, attrs, arrays):
     block = Block(tensor(dtype, np.shape(x)) for x, dtype in zip(arrays, dtypes, strict=True))
     b = Lowering(block, Assumptions(), Facts(), lambda name: None)
     xs = [
-        b.constant(x, fed.dtype) if x.dtype.kind in "biuO" else fed
+        b.constant(x, fed.dtype) if x.dtype.kind in "biu" or fed.dtype is DType.string else fed
         for x, fed in zip(arrays, b.wrap(block.args), strict=True)
     ]
     results = definition.lower(b, xs, attrs)

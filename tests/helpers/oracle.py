@@ -117,7 +117,9 @@ class _Row:
             if expected is None:
                 assert found is None
                 continue
-            found, expected = np.asarray(found), np.asarray(expected)
+            found, expected = (
+                np.asarray(x, object if isinstance(x, bytes) else None) for x in (found, expected)
+            )
             assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
             if expected.dtype.kind in "fc":
                 bound = self.case.tolerance or TOLERANCES.get(expected.dtype.name, DOUBLE_TOLERANCE)

@@ -31,7 +31,7 @@ def names(fetches):
 
 def assert_same(found, expected):
     for x, y in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
-        x, y = np.asarray(x), np.asarray(y)
+        x, y = (np.asarray(z, object if isinstance(z, bytes) else None) for z in (x, y))
         assert (x.dtype, x.shape) == (y.dtype, y.shape)
         if bound := TOLERANCES.get(y.dtype.name):
             np.testing.assert_allclose(x, y, rtol=bound, atol=bound)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from ctypes import sizeof
 
 from ...analysis import costs
-from ...dialects import loop, mem
+from ...dialects import calls, loop, mem
 from ...ir import Operation, dims
 from ...native import library, system
 from ...native.interface import Clock, TimedStep
@@ -34,6 +34,8 @@ def _describe(op: Operation) -> TimedStep:
         kind = op.tiled
     elif isinstance(op, mem.Copy):
         kind = "copy"
+    elif isinstance(op, calls.Call):
+        kind = f"call {op.routine}"
     else:
         reduces = any(isinstance(each, loop.For) and each.results for each in ops)
         kind = f"{'reduce' if reduces else 'map'} {'x'.join(map(str, op.operands[-1].shape))}"

@@ -182,16 +182,15 @@ class _Importer:
         What depends on such a placeholder is left out, if no result or variable does.
         """
         unfed = set(self.unfed)
-        needs: dict[Operation | None, set[str]] = {}
+        needs: dict[Operation, set[str]] = {}
         for op in self._top:
-            behind = (needs.get(x.op, ()) for inner in op.walk() for x in inner.operands)
+            behind = (needs.get(x.op, ()) for inner in op.walk() for x in inner.operands if x.op)
             own = {op.loc} & unfed if tf.op_type(op) in PLACEHOLDERS else set()
             if found := own.union(*behind):
                 needs[op] = found
-        kept = [op for op in needs if isinstance(op, Return) or (op and _writes(op))]
+        kept = [op for op in needs if isinstance(op, Return) or _writes(op)]
         self.unfed = [name for name in self.unfed if any(name in needs[op] for op in kept)]
         for op in reversed(needs) if not self.unfed else ():
-            assert op is not None
             op.erase()
 
     def write(

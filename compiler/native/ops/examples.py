@@ -141,7 +141,7 @@ def _read(feature: bytes, key: bytes, found: Vector[T]) -> bool:
         elif isinstance(found.items[0], float):
             is_fit = wire in (_DELIMITED, _FIXED32) and len(packed) % 4 == 0
             for value in Span(cast(Ptr[F32], start_of(packed)), len(packed) // 4 * is_fit):
-                found.append(value)
+                cast(Ptr[F32], found.grow(1))[0] = value
         else:
             is_fit = wire in (_DELIMITED, _VARINT)
             items.rest = packed if wire == _DELIMITED else b""

@@ -86,7 +86,7 @@ def parse_real(text: bytes, is_single: bool) -> tuple[bool, float]:
         else:
             mantissa = min(10 * mantissa + rest[at] - ord("0"), 2**56)
         at += 1
-    exponent, power = point + 1 - at if point >= 0 else 0, _unsigned(rest[at + 1 :])
+    exponent, power = point + 1 - at if point >= 0 else 0, _unsigned(rest[min(at + 1, len(rest)) :])
     if at == (point >= 0):
         return False, 0.0
     if at < len(rest):
@@ -113,7 +113,7 @@ def parse_real(text: bytes, is_single: bool) -> tuple[bool, float]:
 def parse_into(text: bytes, target: Ptr[T], is_signed: int) -> bool:
     if isinstance(target[0], float):
         is_valid, real = parse_real(text, item_size(target) == 4)
-        target[0] = real
+        target[0] = real  # type: ignore[assignment]
     else:
         is_valid, whole = parse_integer(text, 8 * item_size(target), is_signed)
         target[0] = whole

@@ -225,7 +225,8 @@ def copy_out(table: Table, place: Bytes, target: Ptr[V], count: int) -> None:
     for at in range(count):
         get(table, place + at * item_size(target), target + at)
         if isinstance(target[at], bytes):
-            target[at] = heap.copied(cast(Ptr[bytes], target)[at])
+            strings = cast(Ptr[bytes], target)
+            strings[at] = heap.copied(strings[at])
 
 
 def find(

@@ -142,7 +142,8 @@ def ngrams(
     found_splits[0] = 0
     for row in range(len(splits) - 1):
         words = Span(tokens.data + splits[row], splits[row + 1] - splits[row])
-        for width in widths[: len(widths) if tokens else 0]:
+        for number in range(len(widths) if tokens else 0):
+            width = widths[number]
             _add_ngrams(found, words, marks, width, width - 1 if pad_width < 0 else pad_width)
         if keeps_short and words and found.count == found_splits[row]:
             if pad_width < 0:

@@ -72,7 +72,7 @@ def _picked(
     if not columns or any(x.values.dtype not in (STRING, INT64) for x in columns):
         raise InvalidArgumentError("it needs columns, of strings or int64")
     splits, count = b.stack([x.splits for x in columns]), b.assumptions.fresh()
-    gives = (INT64, splits.shape[1:]), (INT64, [count, len(columns)])
+    gives = (INT64, splits.shape[1:]), (INT64, (count, len(columns)))
     found, picks = call(b, "ragged.crosses", splits, gives=gives, sizes=[count])
     return [convert(x.values).gather(picks.at(k, 1)) for k, x in enumerate(columns)], found
 

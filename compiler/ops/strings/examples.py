@@ -9,7 +9,7 @@ from ....protos.dtypes import DType
 from ....protos.errors import InvalidArgumentError
 from ....protos.values import PartialShape
 from ...builders.builder import Builder
-from ...builders.calls import call, text
+from ...builders.calls import effect, text
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
 from ..gradients import no_gradient
@@ -46,7 +46,7 @@ class _Features:
         self._b, self._is_single, self._rows = b, not records.rank, records.size
         self._keys = b.concat([each.flatten() for each in keys], 0)
         gives = [(STRING, [self._keys.size, self._rows])]
-        [self._found] = call(b, "examples.locate", records, self._keys, field, gives=gives)
+        [self._found] = effect(b, "examples.locate", records, self._keys, field, gives=gives)
         self._groups = iter(keys)
         self._taken = 0
 
@@ -66,19 +66,21 @@ class _Features:
     def _lists(self, features: Tensor, key: Tensor, dtype: DType) -> list[Tensor]:
         count = self._b.assumptions.fresh()
         gives = (_checked(dtype), [count]), (INT64, [features.size + 1])
-        return call(self._b, "examples.lists", features, key, gives=gives, sizes=[count])
+        return effect(self._b, "examples.lists", features, key, gives=gives, sizes=[count])
 
     def _fixed(
         self, features: Tensor, key: Tensor, default: Tensor, shape: Sequence[Dim]
     ) -> Tensor:
         gives = [(_checked(default.dtype), [features.size, *shape])]
         args = features, key, default, dims.product(shape)
-        return call(self._b, "examples.fixed", *args, gives=gives)[0]
+        return effect(self._b, "examples.fixed", *args, gives=gives)[0]
 
     def _steps(self, lists: Tensor, key: Tensor, is_required: Dim = 0) -> list[Tensor]:
         count = self._b.assumptions.fresh()
         gives = (STRING, [count]), (INT64, [self._rows + 1])
-        return call(self._b, "examples.steps", lists, key, is_required, gives=gives, sizes=[count])
+        return effect(
+            self._b, "examples.steps", lists, key, is_required, gives=gives, sizes=[count]
+        )
 
     def _sparse(self, indices: Tensor, values: Tensor, shape: Tensor) -> list[Tensor]:
         if self._is_single:

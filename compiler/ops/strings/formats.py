@@ -6,7 +6,7 @@ import json
 
 from ....protos.dtypes import DType
 from ...builders.builder import Builder
-from ...builders.calls import call, each
+from ...builders.calls import call, each, effect
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
@@ -20,6 +20,7 @@ PICTURE = "contents: string -> image: uint8"
 # The field of a TensorProto that lists its values, unless that is `int_val`.
 _LISTS = {"float32": 5, "float64": 6, "string": 8, "int64": 10, "bool": 11, "float16": 13}
 _LISTS |= {"bfloat16": 13, "uint32": 16, "uint64": 17}
+MAX_PARSED_BYTES = 2**31  # a TensorProto of a few bytes may repeat its last value
 TYPED_PICTURE = "contents: string -> image: dtype; dtype=uint8"
 
 
@@ -60,7 +61,8 @@ def decode_csv(
         fits = default.rank < 2 and (default.dtype is STRING or default.dtype.kind in "if")
         b.require(fits * dims.le(default.size, 1), f"default {column} must be one value or none")
         more = default, na_value, column
-        columns.append(each("formats.csv_column", fields.at(column), *more, dtype=default.dtype))
+        gives = [(default.dtype, lines.shape)]
+        columns += effect(b, "formats.csv_column", fields.at(column), *more, gives=gives)
     return columns
 
 
@@ -102,7 +104,8 @@ def parse_tensor(b: Lowering, x: Tensor, *, out_type: DType) -> Tensor:
     ]
     shape = [settled(b, n) for n in b.sizes(call(b, "examples.tensor_shape", x, gives=gives)[0])]
     stored = out_type if out_type is STRING else DType[f"uint{8 * out_type.itemsize}"]
-    room = b.full(shape, 0, stored)  # checks the size
+    room = b.full(shape, 0, stored)  # checks that the size does not overflow
+    b.require(dims.le(room.type.nbytes, MAX_PARSED_BYTES), "the tensor would take over 2 GiB")
     listed = out_type.itemsize if out_type in (DType.float32, DType.float64) else 0
     args = x, _LISTS.get(out_type.name, 7), listed
     [found] = call(b, "examples.tensor_values", *args, gives=[(stored, room.shape)])

@@ -11,7 +11,7 @@ from ....protos.dtypes import DType
 from ....protos.errors import InvalidArgumentError, UnimplementedError
 from ....protos.values import PartialShape
 from ...builders.builder import shape_text
-from ...builders.calls import call, effect
+from ...builders.calls import Result, call, effect
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import dims
@@ -258,9 +258,9 @@ def export(b: Lowering, handle: Tensor) -> list[Tensor]:
     table, contents, count = _of(b, handle), b.variables.read(handle), b.assumptions.fresh()
     stored = STRING if table.key_dtype is STRING else INT64
     if table.marks is None:
-        gives = (stored, [count]), (table.value_dtype, [count, *table.value_shape])
+        gives: list[Result] = [(stored, [count]), (table.value_dtype, [count, *table.value_shape])]
         return call(b, "tables.export", contents, table.width, gives=gives, sizes=[count])
-    gives = (stored, [count, 1]), (table.value_dtype, [count, table.width])
+    gives = [(stored, [count, 1]), (table.value_dtype, [count, table.width])]
     args = contents, table.marks, table.width, table.buckets
     return call(b, "buckets.export", *args, gives=gives, sizes=[count])
 

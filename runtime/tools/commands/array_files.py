@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import zipfile
 import zlib
@@ -18,7 +19,7 @@ from ....protos.errors import InvalidArgumentError, NotFoundError
 from ....protos.formats import LFS_MAGIC, LFS_POINTER
 from ...drafts import replacing
 
-_NO_ARRAY = "not a whole .npy or .npz file of numbers; write it with numpy.save"
+_NO_ARRAY = "not a whole .npy or .npz file of numbers or text; write it with numpy.save"
 
 
 def read_array(name: str, path: Path) -> Array:
@@ -46,14 +47,40 @@ def _array_in(file: BinaryIO, name: str) -> Array:
     return found
 
 
+def as_array(result: Any) -> Array:
+    return np.asarray(result, object if isinstance(result, bytes) else None)
+
+
+def dtype_name(array: Array) -> str:
+    return "string" if array.dtype.kind == "O" else str(array.dtype)
+
+
+def _as_json(text: bytes) -> str | dict[str, str]:
+    """As TensorFlow Serving writes them."""
+    try:
+        return text.decode()
+    except UnicodeDecodeError:
+        return {"b64": base64.b64encode(text).decode()}
+
+
+def _storable(name: str, array: Array) -> Array:
+    if array.dtype.kind == "O" and any(text.endswith(b"\0") for text in array.flat):
+        raise InvalidArgumentError(
+            f"a string of {name!r} ends in a NUL, which a NumPy file would lose; use --json"
+        )
+    return array.astype(bytes) if array.dtype.kind == "O" else array
+
+
 def plain(array: Array, with_values: bool) -> dict[str, Any]:
     """Fit for strict JSON: NaN and the infinities are strings, a complex number is a pair."""
-    found: dict[str, Any] = {"dtype": str(array.dtype), "shape": list(array.shape)}
+    found: dict[str, Any] = {"dtype": dtype_name(array), "shape": list(array.shape)}
     if with_values:
         array = np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
         values = array.astype(object)
         if array.dtype.kind == "f":
             values[~np.isfinite(array)] = array[~np.isfinite(array)].astype(str)
+        elif array.dtype.kind == "O":
+            values.flat[:] = list(map(_as_json, array.flat))
         found["values"] = values.tolist()
     return found
 
@@ -62,6 +89,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Write a .npz file, or a .npy file for one array."""
     if path.suffix == ".npy" and len(arrays) != 1:
         raise InvalidArgumentError(f"{path} cannot hold {len(arrays)} results; name a .npz file")
+    arrays = {name: _storable(name, array) for name, array in arrays.items()}
     with replacing(path) as file:
         if path.suffix == ".npy":
             np.save(file, next(iter(arrays.values())))

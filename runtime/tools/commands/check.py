@@ -17,13 +17,15 @@ from ....compiler.frontend.graphdef.node_table import Node, NodeTable, TensorNam
 from ....compiler.ops import OPS
 from ....protos.dtypes import Array, DType
 from ....protos.errors import FailedPreconditionError, InvalidArgumentError, UnknownError
-from ....protos.saver import VARIABLE_OPS
+from ....protos.saver import TABLE_OPS, VARIABLE_OPS
 from ...graph.graph import Graph
 from ...graph.handles import store_of
 from ...graph.variables import Variable
 from ...session.session import Session, executor_of
+from ...session.tables import SavedTable
 from ..terminal import print_json, printable
 from . import feed_flags
+from .array_files import as_array
 from .model_flags import open_model, open_session
 
 TOLERANCES = {2: 1e-2, 4: 1e-3, 8: 1e-9}  # by the bytes of a real number
@@ -122,6 +124,7 @@ def _first_difference(
     graph = session.graph
     names = _on_the_way(store_of(graph).table, feeds, fetches)
     dtypes = {variable.name: variable.dtype for _, variable in _variables(graph, stored)}
+    dtypes |= {table.name: DType.uint8 for table in _tables(graph, stored)}
     executor_of(session).variables.write({name: stored[name] for name in dtypes}, dtypes)
     ours = _run(session, feeds, names)
     theirs = _run_tensorflow(tf, graph, stored, feeds, names)
@@ -153,8 +156,9 @@ def _on_the_way(table: NodeTable, feeds: Values, fetches: Sequence[TensorName]) 
         plain = not (depths[node] or node.loop_depth or node.op in _UNCOMPARED)
         for number, dtype in enumerate(node.dtypes):
             name = TensorName(node.name, number)
-            numeric = dtype.kind != "O" and dtype is not DType.bfloat16
-            if name in fetches or (plain and numeric and name in used and name not in feeds):
+            if name in fetches or (
+                plain and dtype.kind != "O" and name in used and name not in feeds
+            ):
                 found.append(name)
     return found
 
@@ -167,7 +171,7 @@ def _run(session: Any, feeds: Values, names: Sequence[TensorName]) -> dict[Tenso
 
 def _plain(value: Any) -> Array:
     """TensorFlow's bfloat16 and quantised values in the dtypes that we give them."""
-    array = np.asarray(value)
+    array = as_array(value)
     if array.dtype.names:
         return array[array.dtype.names[0]]
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
@@ -224,7 +228,29 @@ def _run_tensorflow(
             else:
                 writes.append(tf.raw_ops.Assign(ref=target, value=value, validate_shape=False).op)
         session.run(writes, values)
+        _fill_tables(tf, session, graph, stored)
         return _run(session, feeds, names)
+
+
+def _tables(graph: Graph, stored: Mapping[str, Array]) -> list[SavedTable]:
+    table = store_of(graph).table
+    found = {
+        x.name: x for node in table if node.op in TABLE_OPS for x in [SavedTable.of(table, node)]
+    }
+    return [each for name, each in found.items() if name in stored]
+
+
+def _fill_tables(tf: Any, session: Any, graph: Graph, stored: Mapping[str, Array]) -> None:
+    for table in _tables(graph, stored):
+        handle = session.graph.get_tensor_by_name(f"{table.handle}:0")
+        keys, values = (tf.compat.v1.placeholder(x.dtype.name) for x in (table.keys, table.values))
+        fill = (
+            tf.raw_ops.LookupTableImportV2
+            if handle.op.type.endswith("V2")
+            else tf.raw_ops.LookupTableImport
+        )
+        entries = dict(zip((keys, values), table.entries(stored[table.name]), strict=True))
+        session.run(fill(table_handle=handle, keys=keys, values=values), entries)
 
 
 def _inlined(tf: Any, graph: Graph, kept: Sequence[TensorName]) -> Graph:

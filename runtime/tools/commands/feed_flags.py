@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ....compiler.frontend.graphdef.node_table import TensorName
+from ....protos.dtypes import DType
 from ....protos.errors import InvalidArgumentError, NotFoundError
 from ...graph.endpoints import Endpoints
 from ...graph.feed_shapes import OpenShape, is_label, sample_feeds
+from . import string_feeds
 from .array_files import read_array
 
 RANDOM = "random:"  # begins a shape that is to be filled with seeded values
@@ -36,7 +38,10 @@ def values(
     """With `bare_shapes`, `1,784` is short for `random:1,784`, and no list of two numbers."""
     given, to_fill = {}, {}
     for tensor, (name, text) in _by_tensor(ends, flags).items():
-        if path := _file(text):
+        is_shape = text.startswith(RANDOM) or (bare_shapes and re.fullmatch(r"[\d,]+", text))
+        if ends.table.dtype(tensor) is DType.string and not is_shape:
+            given[tensor] = string_feeds.parse(name, text, ends.table.declared_shape(tensor))
+        elif path := _file(text):
             given[tensor] = read_array(name, path)
         elif text.startswith(RANDOM) or (bare_shapes and _sizes(text) is not None):
             to_fill[tensor] = parse_shape(name, text)
@@ -49,7 +54,7 @@ def with_the_rest(
     ends: Endpoints, feeds: dict[TensorName, Any], wanted: Iterable[TensorName]
 ) -> dict[TensorName, Any]:
     """`feeds`, and seeded values for the other placeholders that `wanted` needs."""
-    return feeds | sample_feeds(ends.table, dict.fromkeys(ends.needed(wanted, feeds)))
+    return feeds | sample_feeds(ends.table, dict.fromkeys(ends.needed(list(wanted), feeds)))
 
 
 def shapes(
@@ -57,7 +62,7 @@ def shapes(
 ) -> dict[TensorName, OpenShape | None]:
     """The shapes given, then None for each other placeholder that `wanted` needs."""
     given = {tensor: parse_shape(*flag) for tensor, flag in _by_tensor(ends, flags).items()}
-    return {**given, **dict.fromkeys(ends.needed(wanted, given))}
+    return {**given, **dict.fromkeys(ends.needed(list(wanted), given))}
 
 
 def _by_tensor(ends: Endpoints, flags: Sequence[str]) -> dict[TensorName, tuple[str, str]]:

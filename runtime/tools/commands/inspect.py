@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ....compiler.frontend.graphdef.library import FunctionLibrary, called, is_supported
+from ....compiler.frontend.graphdef.inner import callees
+from ....compiler.frontend.graphdef.library import FunctionLibrary, is_supported
 from ....compiler.frontend.graphdef.node import PLACEHOLDERS
 from ....compiler.frontend.graphdef.node_table import Node, TensorName
 from ....protos.saver import VARIABLE_OPS
@@ -46,7 +47,7 @@ def describe(graph: Graph, ends: Endpoints, model: Sequence[str]) -> dict[str, A
     }
     nodes = [*table, *(node for body in bodies.values() for node in body)]
     counts = Counter(node.op for node in nodes)
-    needed = _with_callees(ends.upstream(ends.outputs.values(), ()), bodies)
+    needed = _with_callees(ends.upstream(ends.outputs.values(), ()), table.library)
     inputs = [_tensor(graph, key, name) for key, name in ends.inputs.items()]
     return {
         "inputs": inputs,
@@ -62,12 +63,13 @@ def describe(graph: Graph, ends: Endpoints, model: Sequence[str]) -> dict[str, A
     }
 
 
-def _with_callees(nodes: list[Node], bodies: dict[str, list[Node]]) -> list[Node]:
-    """`nodes`, and those of all the functions that they call."""
-    found, unseen = list(nodes), dict(bodies)
+def _with_callees(nodes: list[Node], library: FunctionLibrary) -> list[Node]:
+    """`nodes`, and those of all the functions that they call, named as in their first call."""
+    found, unseen = list(nodes), dict(library.protos)
     for node in found:  # grows as it goes
-        for name in called(node.proto):
-            found += unseen.pop(name, ())
+        for scope, ref in callees(node, library):
+            body = unseen.pop(ref.name).node_def if ref.name in unseen else ()
+            found += [Node(f"{node.name}/{scope}{x.name}", x.op, x, producer=0) for x in body]
     return found
 
 
@@ -92,7 +94,7 @@ def _run_flags(graph: Graph, ends: Endpoints, inputs: list[dict[str, Any]]) -> l
     has_variables = any(node.op in VARIABLE_OPS for node in ends.table)
     words = ["--init"] if has_variables and not restored else []
     unused = {TensorName(x.name, 0) for x in ends.table if x.op in PLACEHOLDERS}
-    unused -= set(ends.needed(ends.outputs.values(), ()))
+    unused -= set(ends.needed([*ends.outputs.values()], ()))
     for each in inputs:
         if ends.inputs[each["name"]] not in unused:
             sizes = [None] if each["shape"] is None else each["shape"]

@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 from argparse import Namespace
 
-import numpy as np
-
 from ..terminal import printable
 from . import array_files, feed_flags
 from .model_flags import open_model, open_session
@@ -17,13 +15,15 @@ def main(args: Namespace) -> None:
         feeds = {str(name): value for name, value in feed_flags.values(ends, args.feed).items()}
         fetches = {key: str(name) for key, name in ends.fetches(args.fetch).items()}
         with open_session(graph, args, args.threads) as session:
-            results = {key: np.asarray(x) for key, x in session.run(fetches, feeds).items()}
+            results = {
+                key: array_files.as_array(x) for key, x in session.run(fetches, feeds).items()
+            }
     if args.output:
         array_files.write_arrays(args.output, results)
     if args.json:
         print(json.dumps({k: array_files.plain(x, not args.output) for k, x in results.items()}))
         return
     for key, value in results.items():
-        print(f"{printable(key)}: {value.dtype}{list(value.shape)}")
+        print(f"{printable(key)}: {array_files.dtype_name(value)}{list(value.shape)}")
         if not args.output:
             print(value)

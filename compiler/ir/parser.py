@@ -175,7 +175,7 @@ class _Parser:
         if not self._take(f"{kind}<"):
             return scalar(self._dtype())
         sizes = self._match(_SIZES, "sizes").split("x")[:-1]
-        dtype = self._dtype()
+        dtype = DType.string if kind == "memref" and self._take("i128") else self._dtype()
         notes = self._dictionary() if self._take(",") else {}
         if not all(isinstance(value, _NOTES.get(key, ())) for key, value in notes.items()):
             self.fail("a type's notes are dims (a list), dtype (a type) and site (a string)")

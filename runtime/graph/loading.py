@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from ...protos.checkpoint import CheckpointReader
-from ...protos.disk import StrPath
+from ...protos.disk import StrPath, open_file
 from ...protos.errors import OpError
 from ...protos.files import Model, read_model
-from ...protos.saved_model import CHECKPOINT_PREFIX
+from ...protos.saved_model import CHECKPOINT_PREFIX, assets
 from .graph import Graph
 from .handles import store_of
 
@@ -36,4 +36,12 @@ def graph_of(model: Model) -> Graph:
     if model.folder:
         with suppress(OpError):  # a session that needs the checkpoint says what is wrong with it
             store.checkpoint = CheckpointReader(model.folder / CHECKPOINT_PREFIX)
+        with suppress(OpError):
+            store.assets = dict(_read_assets(assets(model.meta_graph, model.folder).values()))
     return graph
+
+
+def _read_assets(paths: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    for path in paths:
+        with suppress(OpError, OSError), open_file(os.fsdecode(path)) as file:
+            yield path, file.read()

@@ -21,6 +21,7 @@ class GraphStore:
         self.model: Model | None = None
         self.hashed: frozenset[Node] = frozenset()  # constants that the model's digest covers
         self.checkpoint: CheckpointReader | None = None  # a SavedModel's, as it was on loading
+        self.assets: dict[bytes, bytes] = {}  # likewise its other files, by their paths
         self.lock = lock or forking.new_lock()
         self.initializers: dict[str, None] = {}  # the nodes that `add_initializer` was given
         self.name_counts: dict[str, int] = {}  # where the search for a free name goes on
@@ -64,4 +65,4 @@ class GraphStore:
         with self.lock:
             self._session_closed.wait_for(lambda: not self._sessions)
             self.is_closed, self.shapes, self.hashed = True, None, frozenset()
-            self.table, self.model, self.checkpoint = NodeTable(), None, None
+            self.table, self.model, self.checkpoint, self.assets = NodeTable(), None, None, {}

@@ -6,7 +6,8 @@ import codecs
 import json
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
@@ -18,6 +19,7 @@ from ...protos.errors import DataLossError, InvalidArgumentError, OpError, Resou
 from .pictures import decode_picture
 
 MAX_DECOMPRESSED_BYTES = 2**31 - 1  # of one string
+ASSETS: ContextVar[Mapping[bytes, bytes]] = ContextVar("assets")  # files that were read earlier
 
 
 def answer(address: int, request: bytes, data: bytes) -> bytes:
@@ -67,8 +69,9 @@ def _decompress(data: bytes, window: int) -> bytes:
 
 def _vocabulary(name: bytes) -> bytes:
     path = os.fsdecode(name)
-    with os_errors(f"read {path}"), open_file(path) as file:
-        data = file.read()
+    if (data := ASSETS.get({}).get(name)) is None:
+        with os_errors(f"read {path}"), open_file(path) as file:
+            data = file.read()
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InvalidArgumentError(f"the vocabulary {path} is in UTF-16; save it as UTF-8")
     return data.removeprefix(codecs.BOM_UTF8)

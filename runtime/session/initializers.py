@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
+from contextvars import copy_context
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ...protos.saver import ASSIGN_OPS, TABLE_OPS, VARIABLE_OPS
 from ...protos.tensors import array_dtype
 from ..graph.store import GraphStore
 from ..graph.variables import Variable, initializers, ungrouped
+from ..jit import host
 from ..jit.variables import VariableStore
 from .checkpoints import restore_saved_model
 from .warm_starts import Run, Values, WarmStart
@@ -27,7 +29,7 @@ def start_saved_model(graph: GraphStore, store: VariableStore, run: Run) -> None
     if model and model.folder and model.meta_graph:
         restore_saved_model(graph, store)
         if name := saved_model.init_op(model.meta_graph):
-            _run(graph, store, run, [name], saved_model.assets(model.meta_graph, model.folder))
+            _run(graph, store, run, [name])
 
 
 def run_init(graph: GraphStore, store: VariableStore, run: Run) -> None:
@@ -35,7 +37,7 @@ def run_init(graph: GraphStore, store: VariableStore, run: Run) -> None:
     names, listed = initializers(graph)
     if not listed:
         start_saved_model(graph, store, run)
-    _run(graph, store, run, names, {})
+    _run(graph, store, run, names)
     with graph.opened() as table:
         is_filled = graph.model and graph.model.folder
         fills = [] if is_filled else [node.name for node in table if _fills_table(table, node)]
@@ -49,17 +51,14 @@ def _fills_table(table: NodeTable, node: Node) -> bool:
     return is_static and node.op.startswith(("InitializeTable", "LookupTableImport"))
 
 
-def _run(
-    graph: GraphStore,
-    store: VariableStore,
-    run: Run,
-    names: Iterable[str],
-    assets: Mapping[str, bytes],
-) -> None:
+def _run(graph: GraphStore, store: VariableStore, run: Run, names: Iterable[str]) -> None:
     """Run those of the nodes that set variables or tables.
 
     Constants and the tensors of checkpoints go to the store without any code.
     """
+    model, context = graph.model, copy_context()
+    assets = saved_model.assets(model.meta_graph, model.folder) if model and model.folder else {}
+    context.run(host.ASSETS.set, graph.assets)
     with graph.opened() as table:
         nodes = ungrouped(table, names)
         setters = _writers(table, nodes) + [x.name for x in nodes if _assigned_by(table, x)]
@@ -82,7 +81,7 @@ def _run(
     store.write(values, dtypes)
     for targets in waves:
         needed = [*paths, *WarmStart(graph, targets, paths).tensors]
-        _run_wave(graph, run, targets, {str(name): loaded[name] for name in needed})
+        context.run(_run_wave, graph, run, targets, {str(name): loaded[name] for name in needed})
 
 
 def _run_wave(graph: GraphStore, run: Run, targets: list[str], feeds: dict[str, Array]) -> None:

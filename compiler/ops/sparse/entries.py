@@ -143,7 +143,8 @@ def _union(b: Builder, *pair: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 @op(
     "SparseAdd",
     f"{PAIR}, thresh: Treal -> sum_indices: int64, sum_values: T, sum_shape: int64",
-    T="real",
+    T="number",
+    Treal="real",
 )
 def add(b: Builder, *operands: Tensor) -> list[Tensor]:
     """Where both have an entry, a sum below the threshold is dropped."""
@@ -152,10 +153,31 @@ def add(b: Builder, *operands: Tensor) -> list[Tensor]:
     ones = (b.full(each.shape, True, DType.bool) for each in (x, y))
     _, in_x, in_y = _union(b, x_at, next(ones), shape, y_at, next(ones), other_shape)
     total = left + right
-    kept = true_positions(
-        b, ~(in_x & in_y) | (abs(total) >= b.with_shape(least, [], "thresh").cast(x.dtype))
-    )
+    size, least = abs(total), b.with_shape(least, [], "thresh")
+    size = size.apply("real") if size.dtype.kind == "c" else size
+    kept = true_positions(b, ~(in_x & in_y) | (size >= least.cast(size.dtype)))
     return [places.gather(kept), total.gather(kept), shape]
+
+
+@op(
+    "SparseAddGrad",
+    "backprop_val_grad: T, a_indices: int64, b_indices: int64, sum_indices: int64"
+    " -> a_val_grad: T, b_val_grad: T",
+    T="number",
+)
+def add_grad(b: Builder, dy: Tensor, *indices: Tensor) -> list[Tensor]:
+    b.require_rank(places := b.concat(indices, 0), 2, "the indices")
+    chosen, numbers = _groups(b, *_by_axis(places, b.static(places.shape[1], "the rank")))
+    first, second, total = (x.shape[0] for x in indices)
+    dy = b.with_shape(dy, [total], "the gradient")
+    spread = b.full(chosen.shape, 0, dy.dtype).scatter(numbers.slice(0, first + second, total), dy)
+    return [spread.gather(numbers.slice(0, *part)) for part in ((0, first), (first, second))]
+
+
+@gradient("SparseAdd")
+def add_gradient(d: Backward, x_at: Sym, x: Sym, shape: Sym, y_at: Sym, *_: Sym) -> Gradients:
+    dx, dy = d.all.SparseAddGrad(d.dys[1], x_at, y_at, d.ys[0])
+    return None, dx, None, None, dy
 
 
 def _elementwise(name: str, function: Name) -> None:
@@ -172,7 +194,11 @@ _elementwise("SparseSparseMinimum", "min")
 def _reduction(name: str, combine: elementwise.Reducer, is_dense: bool) -> None:
     results = "output: T" if is_dense else f"{OUTPUT}, output_shape: int64"
 
-    @op(name, f"{INPUT}, reduction_axes: int32 -> {results}", T="real")
+    @op(
+        name,
+        f"{INPUT}, reduction_axes: int32 -> {results}",
+        T="number" if combine == "add" else "real",
+    )
     def rule(
         b: Builder,
         indices: Tensor,
@@ -365,6 +391,6 @@ _sparse_counts("SparseCountSparseOutput", "indices: int64, values: T, dense_shap
 
 no_gradient("SetSize RaggedBincount SparseBincount")
 refuse_gradient(
-    """SparseConcat SparseSplit SparseAdd SparseSparseMaximum SparseSparseMinimum SparseReduceMax
-    SparseReduceMaxSparse SparseReduceSumSparse"""
+    """SparseConcat SparseSplit SparseAddGrad SparseSparseMaximum SparseSparseMinimum
+    SparseReduceMax SparseReduceMaxSparse SparseReduceSumSparse"""
 )

@@ -13,7 +13,7 @@ from ..gradients import Backward, Gradients, Sym, gradient, no_gradient, refuse_
 from ..operands import require_axes, settled, spread
 from ..registry import op
 from . import rows
-from .tensors import fill_empty_rows
+from .tensors import fill_empty_rows, fill_empty_rows_gradient
 
 INT64 = DType.int64
 NESTED = "rt_nested_splits: RAGGED_RANK*Tsplits, rt_dense_values: {}"
@@ -144,7 +144,7 @@ def _partitions(
     "shape: Tshape, values: T, default_value: T,"
     " row_partition_tensors: num_row_partition_tensors*Tindex -> result: T",
     exact=True,
-    T="bool real string",
+    T="bool number string",
 )
 def to_tensor(
     b: Builder,
@@ -207,7 +207,7 @@ def to_tensor_gradient(
     "RaggedTensorToVariant",
     f"{NESTED.format('Tvalues')} -> encoded_ragged: variant; Tsplits=int64",
     exact=True,
-    Tvalues="bool real string",
+    Tvalues="bool number string",
 )
 def to_variant(b: Lowering, splits: list[Tensor], values: Tensor, *, batched_input: bool) -> Tensor:
     levels = _levels(b, splits, values)
@@ -229,7 +229,7 @@ def to_variant(b: Lowering, splits: list[Tensor], values: Tensor, *, batched_inp
     "RaggedTensorFromVariant",
     "encoded_ragged: variant -> output_nested_splits: output_ragged_rank*Tsplits,"
     " output_dense_values: Tvalues; Tsplits=int64",
-    Tvalues="bool real string",
+    Tvalues="bool number string",
 )
 def from_variant(
     b: Lowering, x: Tensor, *, input_ragged_rank: int, output_ragged_rank: int, Tvalues: DType
@@ -266,5 +266,6 @@ def fill_empty(
     return [indices.flatten(), *others]
 
 
+gradient("RaggedFillEmptyRows")(fill_empty_rows_gradient)
 no_gradient("RaggedRange")
-refuse_gradient("RaggedTensorToVariant RaggedTensorFromVariant RaggedFillEmptyRows")
+refuse_gradient("RaggedTensorToVariant RaggedTensorFromVariant")

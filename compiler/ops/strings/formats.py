@@ -82,7 +82,7 @@ def decode_wav(
     return [audio, b.constant(rate, DType.int64)]
 
 
-@op("SerializeTensor", "tensor: T -> serialized: string", exact=True, T="bool real string")
+@op("SerializeTensor", "tensor: T -> serialized: string", exact=True, T="bool number string")
 def serialize(b: Builder, x: Tensor) -> Tensor:
     args = x, b.constant(x.shape, DType.int64), x.dtype.number
     return call(b, "formats.serialize_tensor", *args, gives=[(STRING, ())])[0]

@@ -98,7 +98,6 @@ def static_table(
 
 
 @_table_op("MutableHashTableOfTensors", "-> {}")
-@_table_op("MutableHashTable", "-> {}")
 def mutable_table(
     b: Lowering,
     *,
@@ -109,6 +108,13 @@ def mutable_table(
     shared_name: str = "",
 ) -> Tensor:
     return _create(b, Table(key_dtype, value_dtype, _full(value_shape)), container, shared_name)
+
+
+@_table_op("MutableHashTable", "-> {}")
+def table_of_scalars(
+    b: Lowering, *, key_dtype: DType, value_dtype: DType, container: str = "", shared_name: str = ""
+) -> Tensor:
+    return _create(b, Table(key_dtype, value_dtype), container, shared_name)
 
 
 @op(

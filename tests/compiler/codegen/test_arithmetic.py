@@ -19,7 +19,7 @@ from tfnative.protos.dtypes import DType
 
 TARGETS = runnable_targets()
 LANES = (0, 1, 4, 8, 16)
-DTYPES = [each for each in DType if each is not DType.unknown]
+DTYPES = [each for each in DType if each not in (DType.unknown, DType.string)]
 FLOATS = (DType.float32, DType.float64)
 LIBM_ULPS = 8  # for libm's error and NumPy's together
 

@@ -15,12 +15,6 @@ def from_dataset():
     return [x, y], x * y
 
 
-def from_examples():
-    features = {"x": tf.io.FixedLenFeature([], tf.float32)}
-    x = tf.io.parse_example(v1.placeholder(tf.string, [None]), features)["x"]
-    return [x], x * 3
-
-
 def from_queue():
     x = tf.queue.FIFOQueue(4, [tf.float32]).dequeue()
     v1.summary.histogram("x", x)
@@ -28,11 +22,11 @@ def from_queue():
 
 
 def from_file():
-    x = tf.audio.decode_wav(tf.io.read_file("sound.wav")).audio
+    x = tf.raw_ops.ImmutableConst(dtype=tf.float32, shape=[2], memory_region_name="weights")
     return [x], x * 3
 
 
-@pytest.mark.parametrize("build", [from_dataset, from_examples, from_queue, from_file])
+@pytest.mark.parametrize("build", [from_dataset, from_queue, from_file])
 def test_the_error_names_the_tensors_that_make_the_run_work(build):
     with tf.Graph().as_default() as theirs:
         sources, result = build()

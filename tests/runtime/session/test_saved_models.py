@@ -65,10 +65,9 @@ def test_each_session_starts_from_the_saved_state(module):
         assert_same(call(first, x=X), {"y": X @ floats(4, 3) * 2, "calls": np.int32(2)})
         with tn.Session(graph) as second:
             assert_same(call(second, x=X), {"y": X @ floats(4, 3), "calls": np.int32(1)})
-        with pytest.raises(tn.errors.UnimplementedError, match="LookupTableFind"):
-            call(first, "look_up")
         first.run_init()
         assert_same(call(first, x=X), {"y": X @ floats(4, 3), "calls": np.int32(1)})
+        assert call(first, "look_up") == {"id": 1}
 
 
 def test_tensorflow_loads_the_model_with_variables_that_we_saved(module, tmp_path):

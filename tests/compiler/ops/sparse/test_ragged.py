@@ -26,6 +26,10 @@ PROGRAMS = {
         tf.math.bincount(n.to_sparse(), axis=-1, binary_output=True, minlength=6),
         tf.sparse.bincount(n, axis=-1),
     ],
+    "gradient": lambda n, s: tf.gradients(
+        tf.sparse.add((x := tf.cast(n, tf.float32)).to_sparse(), x[::-1].to_sparse()).values ** 2,
+        x.values,
+    )[0],
     "sets": lambda n, s: [
         tf.sets.union(n.to_sparse(), (n + 1).to_sparse()),
         tf.sets.difference(s.to_tensor(), s[::-1].to_sparse()),
@@ -62,3 +66,13 @@ def test_bad_splits_are_refused(splits):
         indices = ragged.to_sparse().indices
         with pytest.raises(ValueError, match="splits"):
             t.ours.run(indices.name, {given.name: splits})
+
+
+def test_our_gradient_of_a_sparse_sum():
+    with twins() as t:
+        x = tf1.placeholder(tf.float32, [3])
+        parts = (tf.SparseTensor(at, x, [9]) for at in ([[0], [2], [5]], [[2], [3], [8]]))
+        y = tf.sparse.add(*parts).values ** 2
+        expected = t.theirs.run(tf.gradients(y, x), {x: [1, 2, 4]})
+        found = t.ours.run(t.ours.graph.add_gradients([y.name], [x.name]), {x.name: [1, 2, 4]})
+        np.testing.assert_allclose(found, expected)

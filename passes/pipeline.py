@@ -8,6 +8,7 @@ from .context import PassContext
 from .contract.fold_scales import fold_scales
 from .contract.fuse_attention import fuse_attention
 from .contract.hoist_products import hoist_products
+from .contract.narrow import narrow
 from .contract.pack import pack
 from .contract.split_products import split_products
 from .contract.winograd import winograd
@@ -58,6 +59,7 @@ PIPELINE: list[Pass[PassContext]] = [
     Pass("fold-scales", fold_scales, Stage.TENSOR),
     Pass("push-slices", push_slices, Stage.TENSOR),
     Pass("fuse-attention", fuse_attention, Stage.TENSOR),
+    Pass("narrow", narrow, Stage.TENSOR),
     Pass("winograd", winograd, Stage.TENSOR),
     Pass("split-products", split_products, Stage.TENSOR),
     Pass("pack", pack, Stage.TENSOR, Stage.PACKED),

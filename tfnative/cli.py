@@ -51,8 +51,9 @@ def _add_variables(add: Any) -> None:
 
 
 def _add_precision(add: Any) -> None:
-    meaning = "strict rules out Winograd's method and folded scales (default: float32)"
-    add("--precision", choices=("strict", "float32"), default="float32", help=meaning)
+    meaning = "how results may change for speed (default: float32)"
+    choices = "strict", "float32", "bfloat16", "int8"
+    add("--precision", choices=choices, default="float32", help=meaning)
 
 
 def _add_part(parser: argparse.ArgumentParser, value: str, meaning: str) -> None:

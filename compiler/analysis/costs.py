@@ -8,6 +8,7 @@ from itertools import chain
 from ..dialects import elementwise, loop
 from ..ir import Dim, Operation, dims
 from ..targets import Tuning
+from ..targets.microkernels import MICROKERNELS
 
 LIBRARY_COST = 100  # a function that costs this much is called for each lane in turn
 
@@ -18,7 +19,8 @@ def instructions(op: Operation) -> int:
         known = elementwise.FUNCTIONS.get(op.function)
         return known.cost if known else int(op.function == "cast")
     if isinstance(op, loop.Kernel) and op.tiled and (tile := op.find(loop.Tile)):
-        return op.flops // (2 * tile[0].lanes) + 1
+        speed = MICROKERNELS[tile[0].kernel].speed if tile[0].kernel else 1
+        return int(op.flops / speed) // (2 * tile[0].lanes) + 1
     inside = sum(map(instructions, chain(*op.regions))) if op.regions else 0
     match op:
         case loop.For():

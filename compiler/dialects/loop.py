@@ -7,6 +7,7 @@ from typing import Literal
 from ...protos.dtypes import Array, DType
 from ..ir import Dim, Operation, Shape, Stage, Trait, Value, dims, scalar
 from ..ir.definitions import MANY, expect
+from ..targets.microkernels import MICROKERNELS
 from . import elementwise
 from .control import ON_BUFFERS
 from .elementwise import Reducer
@@ -168,6 +169,7 @@ class Tile(KernelOp, name="loop.tile", operands=2, regions=1, traits=Trait.EFFEC
     a_steps: Shape
     b_start: Dim
     b_steps: Shape
+    kernel: str = ""  # a microkernel, whose words the elements of `a` and `b` then are
     ahead: Dim = 0  # from this element of `b` on,
     ahead_step: int = 0  # so many bytes are prefetched with each step along K
 
@@ -178,7 +180,9 @@ class Tile(KernelOp, name="loop.tile", operands=2, regions=1, traits=Trait.EFFEC
         super().verify()
         a, b = self.operands
         expect(a.type.kind == b.type.kind == "memref", "it takes two buffers")
-        expect([x.type for x in self.body.args] == [scalar(b.dtype)], "its epilogue takes one sum")
+        expect(self.kernel in ("", *MICROKERNELS), "there is no such microkernel")
+        sums = MICROKERNELS[self.kernel].sums if self.kernel else b.dtype
+        expect([x.type for x in self.body.args] == [scalar(sums)], "its epilogue takes one sum")
         expect(len(self.depths) == len(self.a_steps) == len(self.b_steps) > 0, "K needs its steps")
         expect(min(self.height, self.width, self.lanes) > 0, "it is empty")
         expect(self.width % self.lanes == 0, "its width must be whole vectors")

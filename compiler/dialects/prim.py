@@ -11,6 +11,7 @@ from ...protos.dtypes import Array, DType
 from ..ir import Dim, Shape, Stage, Type, dims, tensor
 from ..ir.definitions import MANY, expect
 from ..ir.types import Elided
+from ..targets.microkernels import MICROKERNELS
 from . import elementwise
 from .elementwise import FUNCTIONS, Name, Reducer
 from .primitive import Access, FusionClass, Primitive
@@ -401,13 +402,49 @@ class Argsort(Primitive, name="prim.argsort"):
 # Contractions
 
 
+class Words(Primitive, name="prim.words"):
+    """The same memory as wider elements, each of which holds neighbours along the last axis."""
+
+    dtype: DType
+
+    def infer(self, *operands: Type) -> Type:
+        [x] = operands
+        group = self.dtype.itemsize // x.dtype.itemsize
+        expect(bool(x.shape and group and x.shape[-1] % group == 0), "they do not fill the words")
+        return tensor(self.dtype, (*x.shape[:-1], x.shape[-1] // group))
+
+    def evaluate(self, *operands: Array) -> Any:
+        return np.ascontiguousarray(operands[0]).view(self.dtype.numpy)
+
+    def access(self, number: int) -> Access:
+        return Access.STORED
+
+    def is_alias(self) -> bool:
+        return True
+
+
+def _items(words: Array, dtype: DType, wide: DType) -> Array:
+    words = np.ascontiguousarray(words)
+    if dtype is DType.bfloat16:
+        return (words.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return words.view(dtype.numpy).astype(wide.numpy)
+
+
 class Contraction(Primitive, operands=2):
     batch: int  # leading axes that both operands and the result share
     depth: int  # axes that are summed over, which together are K
+    kernel: str = ""  # a microkernel, whose words the operands then are
     fusion_class = FusionClass.DRIVER
 
     def _infer(self, a: Type, b: Type, k_start: int, columns: Dim) -> Type:
-        elementwise.result_dtype("mul", [a.dtype, b.dtype])
+        if self.kernel:
+            expect(self.kernel in MICROKERNELS, "there is no such microkernel")
+            kernel = MICROKERNELS[self.kernel]
+            sizes = kernel.left.itemsize * kernel.group, 4
+            expect((a.dtype.itemsize, b.dtype.itemsize) == sizes, "its operands must be words")
+            a = tensor(kernel.sums, a.shape)
+        else:
+            elementwise.result_dtype("mul", [a.dtype, b.dtype])
         kept = len(a.shape) - self.depth
         expect(self.depth > 0 and kept >= self.batch >= 0, "the left operand has too few axes")
         expect(a.shape[: self.batch] == b.shape[: self.batch], "the batch sizes differ")
@@ -415,6 +452,10 @@ class Contraction(Primitive, operands=2):
         return a.with_shape((*a.shape[:kept], columns))
 
     def _multiply(self, a: Array, b: Array) -> Any:
+        if self.kernel:
+            kernel = MICROKERNELS[self.kernel]
+            a = _items(a, kernel.left, kernel.sums)
+            b = _items(b.swapaxes(-1, -2), kernel.right, kernel.sums).swapaxes(-1, -2)
         lead, rows = a.shape[: self.batch], a.shape[self.batch : a.ndim - self.depth]
         m, k, n = dims.product(rows), dims.product(a.shape[a.ndim - self.depth :]), b.shape[-1]
         flat = a.reshape(dims.static((*lead, m, k))) @ b.reshape(dims.static((*lead, k, n)))
@@ -426,6 +467,18 @@ class Contract(Contraction, name="prim.contract", stages=Stage.TENSOR):
 
     def infer(self, *operands: Type) -> Type:
         a, b = operands
+        return self._infer(a, b, self.batch, b.shape[-1])
+
+    def evaluate(self, *operands: Array) -> Any:
+        return self._multiply(*operands)
+
+
+class NarrowContract(Contraction, name="prim.narrow_contract", stages=Stage.TENSOR):
+    """A Contract of words, for its `kernel`."""
+
+    def infer(self, *operands: Type) -> Type:
+        a, b = operands
+        expect(bool(self.kernel), "it needs a microkernel")
         return self._infer(a, b, self.batch, b.shape[-1])
 
     def evaluate(self, *operands: Array) -> Any:
@@ -485,6 +538,7 @@ class Transform(Primitive, name="prim.transform"):
 
 
 class Elementwise(Primitive, elementwise.Applied):
+    gives_bytes: bool = False  # whether its floats are whole numbers from 0 to 255, or NaN
     fusion_class = FusionClass.ELEMENTWISE
 
     def infer(self, *operands: Type) -> Type:

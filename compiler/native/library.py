@@ -11,6 +11,7 @@ from .language.types import signature_of
 
 SUPPORT: tuple[Callable[..., Any], ...] = (  # each after those that it calls
     system.now,
+    system.allow_tiles,
     memory.reserve,
     memory.release,
     arrays.new,

@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated
 
+from ..targets.cpus import ARCH_PRCTL, ASK_FOR_PART, TILE_DATA
 from .abi import HUGE_PAGE
 from .language.subset import (
     I32,
@@ -19,6 +20,7 @@ from .language.subset import (
     external,
     record,
     stack,
+    static,
 )
 
 ALIGNMENT = 64
@@ -174,3 +176,22 @@ def set_float_mode(mode: int) -> None:
         _ldmxcsr(word)
     else:
         _set_fpcr(mode)
+
+
+@external()
+def syscall(number: int, *args: int) -> int: ...
+
+
+@record
+class Tiles(Record):
+    are_allowed: int
+
+
+TILES = static("tiles", Tiles)
+
+
+def allow_tiles() -> int:
+    """Whether the process may use AMX's registers, for which it must ask Linux once."""
+    if TARGET.is_x86 and not TILES.are_allowed:
+        TILES.are_allowed = syscall(ARCH_PRCTL, ASK_FOR_PART, TILE_DATA) == 0
+    return TILES.are_allowed

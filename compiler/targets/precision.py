@@ -12,6 +12,8 @@ class Precision(Enum):
 
     STRICT = "strict"  # reordered sums, and fused multiply-add inside one op
     FLOAT32 = "float32"  # Winograd's method, and scales folded into weights
+    BFLOAT16 = "bfloat16"  # bfloat16 operands in contractions with weights, with float32 sums
+    INT8 = "int8"  # int8 operands there, with scales that are found in the run
 
     @staticmethod
     def named(name: str) -> Precision:

@@ -50,6 +50,13 @@ class Tuning:
     max_winograd_filter_bytes: int = 6 << 20  # once transformed; more is not worth the memory
     min_winograd_gain: float = 1.25  # the cost model errs by about this much
 
+    # narrow
+    min_narrow_depth: int = 32  # a shorter K is soon done, and has little to average errors over
+    min_narrow_reuse: int = 24  # products of each left item; fewer do not pay for converting it
+    min_int8_channels: int = 8  # fewer are an image's colours, which every later layer rests on
+    min_narrow_gain: float = 1.3  # over float32, which needs no conversion
+    max_widened_rows: int = 16  # more rows hide the fetching of float32 weights
+
     # fuse-attention
     min_attention_queries: int = 8  # fewer leave most lanes of the fused kernel idle
     max_score_ops: int = 16  # between the product and the softmax; each tile repeats their code

@@ -6,6 +6,8 @@ cache it for variables, or fuse it with whatever computes the operand.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ...compiler.analysis import folding, layout
 from ...compiler.analysis.costs import likely_rows
 from ...compiler.builders.builder import Builder
@@ -13,7 +15,8 @@ from ...compiler.builders.tensor import Tensor
 from ...compiler.dialects import control, prim, state
 from ...compiler.dialects.state import written_by
 from ...compiler.ir import Func, Operation, Value, dims
-from ...compiler.targets import Target, Tuning
+from ...compiler.targets import Target, Tuning, microkernels
+from ...compiler.targets.microkernels import MICROKERNELS
 from ...protos.dtypes import DType
 from ..context import PassContext
 
@@ -26,6 +29,38 @@ def pack(func: Func, context: PassContext) -> None:
             op.replace_with([_as_reduction(op, a, b, tuning).value])
         else:
             op.replace_with([_packed(op, a, b, context, written).value])
+    for narrow in func.find(prim.NarrowContract):
+        narrow.replace_with([_packed_words(narrow, context).value])
+
+
+def _packed_words(op: prim.NarrowContract, context: PassContext) -> Tensor:
+    (a, b), target = Builder.before(op).wrap(op.operands), context.target
+    kernel, lanes, tuning = MICROKERNELS[op.kernel], target.lanes(b.dtype), target.tuning
+    rows, [columns] = (
+        likely_rows(dims.product(a.shape[: -op.depth]), tuning),
+        dims.static(b.shape[-1:]),
+    )
+    target = replace(target, tiles=microkernels.tiles(kernel, target))
+    widths = [choose_tile(tuning.max_block_rows, columns, lanes, target)[1]]
+    height, vectors = choose_tile(
+        rows, columns, lanes, target, widths if context.given.sizes_vary else None
+    )
+    made = prim.PackedContract(
+        batch=0, depth=op.depth, columns=columns, height=height, kernel=op.kernel
+    )
+    if kernel.block:  # it loads whole tile registers of evenly spaced rows
+        made.height, made.copy_left = kernel.block[0] // (1 + (2 * rows <= kernel.block[0])), True
+    return a.builder.prim(made, a, _panels(b, 0, vectors * lanes))
+
+
+def _panels(b: Tensor, batch: int, width: int) -> Tensor:
+    columns = b.shape[-1]
+    panels = dims.ceil_div(columns, width)
+    index = dims.indices(b.rank + 1)
+    lane, panel = index.pop(), index.pop(batch)
+    padded = b.pad([(0, 0)] * (b.rank - 1) + [(0, panels * width - columns)])
+    shape = (*b.shape[:batch], panels, *b.shape[batch:-1], width)
+    return padded.view(shape, [*index, panel * width + lane])
 
 
 def _is_row_by_unpacked(op: prim.Contract, written: set[str], tuning: Tuning) -> bool:
@@ -124,8 +159,7 @@ def _packed(
     elif held := context.given.has_session and _whole_variable(op, b.value, written, tuning):
         [packed] = Builder.before(op).op(held, [], [b.value.type.with_shape(shape)])
     else:
-        padded = b.pad([(0, 0)] * (b.rank - 1) + [(0, panels * width - columns)])
-        packed = padded.view(shape, [*index, panel * width + lane])
+        packed = _panels(b, batch, width)
     return a.builder.prim(made, a, packed)
 
 

@@ -32,7 +32,7 @@ def winograd(func: Func, context: PassContext) -> None:
     if context.precision is Precision.STRICT:
         return
     for op in func.find(prim.Contract):
-        if not _is_plain_3x3(op) or not (tile := _best_tile(op, context.tuning)):
+        if not _is_plain_3x3(op) or not (tile := _best_tile(op, context.tuning)[0]):
             continue
         operands = op.operands
         if (known := folding.constant(operands[1])) is None:
@@ -107,7 +107,12 @@ def _is_plain_3x3(op: prim.Contract) -> bool:
     )
 
 
-def _best_tile(op: prim.Contract, tuning: Tuning) -> int | None:
+def gain(op: prim.Contract, tuning: Tuning) -> float:
+    """How many times as fast this pass would make it."""
+    return _best_tile(op, tuning)[1] if _is_plain_3x3(op) else 1
+
+
+def _best_tile(op: prim.Contract, tuning: Tuning) -> tuple[int | None, float]:
     images, height, width, outputs = map(dims.estimate, op.result.shape)
     inputs = dims.estimate(op.operands[0].shape[-1])
     plain = 9 * inputs * outputs * (images * height * width + tuning.winograd_stream_cost)
@@ -123,12 +128,9 @@ def _best_tile(op: prim.Contract, tuning: Tuning) -> int | None:
         n for n in POINTS if (n + 2) ** 2 * inputs * outputs * 4 <= tuning.max_winograd_filter_bytes
     ]
     best = min(fitting, key=cost, default=None)
-    return (
-        best
-        if best
-        and plain >= max(tuning.min_winograd_products, tuning.min_winograd_gain * cost(best))
-        else None
-    )
+    if best and plain >= max(tuning.min_winograd_products, tuning.min_winograd_gain * cost(best)):
+        return best, plain / max(cost(best), 1)
+    return None, 1
 
 
 def _transformed_filters(b: Builder, op: Operation, tile: int) -> Tensor:

@@ -31,6 +31,7 @@ class Product:
     row_step: int
     height: int  # of the register tile
     width: int  # of the register tile, and of a panel
+    step: int = 1  # of K, of which every run must be a multiple
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ def _runs(op: Product, target: Target) -> Shape:
         if outer <= cached + cached // 4 and dims.is_nonneg(loop.MAX_CONTRACTION_CHAIN - depth):
             return op.depths
         most = -(-outer // -(-outer // most)) if outer else 1  # equal runs
+        most += -most % op.step
     if dims.is_nonneg(loop.MAX_CONTRACTION_CHAIN - most * dims.product(inner)):
         return most, *inner
     insides = (dims.product(op.depths[level + 1 :]) for level in range(len(op.depths)))

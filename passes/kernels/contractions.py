@@ -13,6 +13,7 @@ from ...compiler.analysis import costs, layout
 from ...compiler.builders.loops import part, reindex
 from ...compiler.dialects import loop, prim
 from ...compiler.ir import Block, Dim, Shape, Value, dims
+from ...compiler.targets.microkernels import MICROKERNELS
 from ...protos.dtypes import DType
 from .blocking import Product, cut_into_blocks
 from .kernel_builder import KernelBuilder, store_all
@@ -28,6 +29,8 @@ class _Contraction:
     def __init__(self, op: prim.PackedContract, k: KernelBuilder) -> None:
         self._op, self._k, self._tuning = op, k, k.target.tuning
         (a, b), batch, depth = op.operands, op.batch, op.depth
+        self._kernel = MICROKERNELS.get(op.kernel)
+        self._block = self._kernel.block if self._kernel else None
         self._lead, self._row_axes = a.shape[:batch], a.shape[batch:-depth]
         (a_buffer, self._a_offset), (b_buffer, self._b_offset) = map(
             layout.offset_in_source, (a, b)
@@ -49,9 +52,10 @@ class _Contraction:
             row_step,
             op.height,
             *dims.static(b.shape[-1:]),
+            self._block[2] if self._block else 1,
         )
         self._blocking = cut_into_blocks(self._product, k.target)
-        self._lanes = k.target.lanes(a.dtype)
+        self._lanes = k.target.lanes(op.result.dtype)
         # These two stand for any row and column, until a tile's place is put in for them.
         self._row, self._column = k.fresh(self._product.rows), k.fresh(op.columns)
         self._batch: list[Dim] = []
@@ -83,9 +87,10 @@ class _Contraction:
     def _describe(self, tasks: loop.For) -> None:
         product, rows = self._product, self._blocking.rows
         depth = dims.product(product.depths)
-        sizes = product.batches, product.rows, depth, product.columns
+        items = depth * (self._kernel.group if self._kernel else 1)
+        sizes = product.batches, product.rows, items, product.columns
         results = dims.estimate(self._op.result.type.size)
-        flops = 2 * dims.estimate(depth) + sum(map(costs.flops, self._epilogue))
+        flops = 2 * dims.estimate(items) + sum(map(costs.flops, self._epilogue))
         self._k.tiled = "contract " + "x".join(map(str, sizes)), results * flops
         loads = rows if product.height > 1 else 2 * rows  # a single row waits for its weights
         steps = loads * dims.maximum(depth, 1) + rows * sum(map(costs.instructions, self._epilogue))
@@ -104,7 +109,8 @@ class _Contraction:
             else k.scratch(self._op.result.dtype, height * width + self._lanes)
         )
         in_runs = blocking.runs != product.depths
-        wide = DType.float64 if product.a.dtype.kind == "f" else product.a.dtype
+        dtype = self._op.result.dtype
+        wide = DType.float64 if dtype.kind == "f" else dtype
         totals = k.scratch(wide, blocking.rows * width) if in_runs else None
         with (
             self._runs() as (starts, depths, later, last),
@@ -145,7 +151,8 @@ class _Contraction:
         """That saves a trip through memory, but repeats the epilogue for each accumulator."""
         product = self._product
         return (
-            isinstance(product.columns, int)
+            not self._block
+            and isinstance(product.columns, int)
             and (product.columns % product.width == 0 or product.columns < product.width)
             and self._blocking.runs == product.depths
             and sum(map(costs.instructions, self._epilogue)) <= self._tuning.max_register_epilogue
@@ -186,7 +193,9 @@ class _Contraction:
         b_start = k.at(self._b_offset, [*self._batch, self._panel, *[0] * (depth + 1)])
         b_start += _dot(starts, product.b_steps)
         columns = product.width if sums else min(*dims.static([product.columns]), product.width)
-        with k.tile(product.a, product.b, (height, product.width), (count, columns)) as (
+        with k.tile(
+            product.a, product.b, (height, product.width), (count, columns), self._op.kernel
+        ) as (
             tile,
             row,
             column,

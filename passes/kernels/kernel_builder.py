@@ -12,6 +12,7 @@ from ...compiler.dialects import loop
 from ...compiler.dialects.primitive import Fusion, FusionClass, Primitive
 from ...compiler.ir import Block, Dim, Expr, Shape, Value, dims, scalar
 from ...compiler.targets import Target
+from ...compiler.targets.microkernels import MICROKERNELS
 from ...protos.dtypes import DType
 from ...protos.errors import InternalError
 
@@ -56,14 +57,15 @@ class KernelBuilder(LoopBuilder):
 
     @contextmanager
     def tile(
-        self, a: Value, b: Value, size: tuple[int, int], used: tuple[Dim, int]
+        self, a: Value, b: Value, size: tuple[int, int], used: tuple[Dim, int], kernel: str = ""
     ) -> Iterator[tuple[loop.Tile, Dim, Dim]]:
         """Builds in the region of a tile, whose sums the caller describes. Gives its indices."""
         row, column = map(self.fresh, size)
+        sums = MICROKERNELS[kernel].sums if kernel else a.dtype
         op = loop.Tile(
             height=size[0],
             width=size[1],
-            lanes=self.target.lanes(a.dtype),
+            lanes=self.target.lanes(sums),
             row=row.text,
             column=column.text,
             rows=used[0],
@@ -74,7 +76,9 @@ class KernelBuilder(LoopBuilder):
             b_start=0,
             b_steps=(),
         )
-        self.block.append(op.build([a, b], [], [Block([scalar(a.dtype)])], self.loc))
+        if kernel:
+            op.kernel = kernel
+        self.block.append(op.build([a, b], [], [Block([scalar(sums)])], self.loc))
         with self.inside(op.body):
             yield op, row, column
 

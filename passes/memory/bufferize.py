@@ -82,6 +82,8 @@ def _convert(block: Block) -> None:
                     offset=offset if (offset := op.contiguous_offset()) is not None else 0
                 )
                 op.replace_with([_add(op, view, op.operands, op.result.type)])
+            case prim.Words():
+                op.replace_with([_add(op, mem.View(offset=0), op.operands, op.result.type)])
             case calls.Call():
                 _convert_call(op)
             case prim.Constant() | state.Handle():

@@ -115,7 +115,7 @@ class _Memory:
         owner, now = mem.owner(target), self.spans[copy].start
         if not _is_temporary(source, copy) or owner is source or offset != 0:
             return
-        if source.type.size != target.type.size:
+        if source.type.size != target.type.size or source.dtype is not target.dtype:
             return
         first, last = self._lifetime(source)
         start, end = self.spans[first].start, self.spans[last].end

@@ -32,6 +32,7 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.targets.cpus import disabled_features
 from ...protos.dtypes import Array
 from .weights import CONSTANTS, new_block
 
@@ -95,6 +96,7 @@ def _environment() -> bytes:
     """The CPU, the compiler and Python, told without loading LLVM."""
     features = import_module("numpy._core._multiarray_umath").__cpu_features__
     facts: list[object] = [_SOURCES, np.__version__, platform.machine(), features]
+    facts += disabled_features()
     facts += [sys.version, sys.abiflags, EXTENSION_SUFFIXES, object.__basicsize__]  # Python's ABI
     try:
         with open("/proc/cpuinfo") as lines:

@@ -27,8 +27,9 @@ class Session:
     """Any number of threads may use one session at the same time.
 
     `config` is a ConfigProto or its bytes. `threads` overrides its thread count, whose default is
-    the number of cores that the process may use. `precision` is "float32", or "strict" to rule
-    out Winograd's method and scales folded into weights.
+    the number of cores that the process may use. `precision` is "float32"; "strict", to rule
+    out Winograd's method and scales folded into weights; or "bfloat16" or "int8", to allow such
+    operands in products with weights.
     """
 
     def __init__(

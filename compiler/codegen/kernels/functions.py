@@ -14,8 +14,9 @@ from ...native import library, pool
 from ...targets import Target
 from ..llvm import indexing
 from ..llvm.writer import Function, Module, Reg
+from . import amx
 from .loops import LoopWriter
-from .tiles import InnerLoop, only_store
+from .tiles import InnerLoop, only_store, uses_tile_registers
 
 _TASK = ("ptr", "i64", "i64")
 
@@ -125,7 +126,11 @@ def _define(
     writer.inner_loops = inner_loops
     if shared:
         writer.share = f.args[-2], f.args[-1]
+    if has_tiles := uses_tile_registers(kernel, target):
+        amx.configure(f)
     writer.kernel(kernel)
+    if has_tiles:
+        amx.release(f)
     name = module.share("kernel", f)
     return name, _define_task(name, [x.element for x in f.args[:-2]], module) if shared else name
 

@@ -14,10 +14,12 @@ from functools import partial
 
 from ....protos.dtypes import DType
 from ...dialects import loop
-from ...ir import dims
+from ...ir import Operation, dims
 from ...targets import Target
+from ...targets.microkernels import MICROKERNELS, Microkernel
 from ..llvm import arithmetic
 from ..llvm.writer import Function, Module, Reg, StackVariable
+from . import amx, products
 from .loops import LoopWriter
 
 
@@ -25,7 +27,7 @@ from .loops import LoopWriter
 class InnerLoop:
     """All that the loops along K depend on, besides their operands."""
 
-    dtype: DType
+    dtypes: tuple[DType, DType, DType]  # of the two operands and of the sums
     height: int
     vectors: int
     lanes: int
@@ -33,6 +35,8 @@ class InnerLoop:
     steps: tuple[int | None, int | None]  # of the last level, where they are known
     unrolled: int
     ahead_step: int
+    kernel: Microkernel | None
+    is_native: bool
 
     @staticmethod
     def of(op: loop.Tile, target: Target) -> InnerLoop:
@@ -41,12 +45,17 @@ class InnerLoop:
         unrolled = next((n for n in (4, 2) if n < 2 * wanted and op.depths[-1] % n == 0), 1)
         a, b = (x if isinstance(x, int) else None for x in (op.a_steps[-1], op.b_steps[-1]))
         sizes = op.height, vectors, op.lanes, len(op.depths)
-        return InnerLoop(op.operands[0].dtype, *sizes, (a, b), unrolled, op.ahead_step)
+        dtypes = op.operands[0].dtype, op.operands[1].dtype, op.body.args[0].dtype
+        kernel = MICROKERNELS.get(op.kernel), not target.stand_in
+        return InnerLoop(dtypes, *sizes, (a, b), unrolled, op.ahead_step, *kernel)
 
     def define(self, module: Module) -> str:
         """The function takes where to store the sums, and then the operands of `write`."""
         params = ["ptr noalias"] + ["ptr"] * (self.height + 2) + ["i64"] * 3 * self.levels
         f = Function(module, params, attributes="noinline")
+        if self.kernel and self.kernel.block:
+            amx.write(f, self.kernel, self.is_native, self.ahead_step, self.height)
+            return module.share("tile", f)
         for number, total in enumerate(x for row in self.write(f, f.args[1:]) for x in row):
             value = total.get()
             f.args[0].at(value.element, number * self.lanes).store(value)
@@ -58,12 +67,8 @@ class InnerLoop:
         levels = [list(numbers[at : at + 3]) for at in range(0, len(numbers), 3)]
         known = zip(self.steps, levels[-1][1:], strict=True)
         levels[-1][1:] = a_step, b_step = [x if n is None else f.i64(n) for n, x in known]
-        element, a_offset, ahead = (
-            arithmetic.storage(self.dtype),
-            f.i64(0),
-            StackVariable(prefetched),
-        )
-        zero = f.const(element, 0, self.lanes)
+        left, right, element = map(arithmetic.storage, self.dtypes)
+        a_offset, ahead, zero = f.i64(0), StackVariable(prefetched), f.const(element, 0, self.lanes)
         sums = [[StackVariable(zero) for _ in range(self.vectors)] for _ in rows]
         with ExitStack() as loops:
             for level in levels:
@@ -71,12 +76,12 @@ class InnerLoop:
                 by = self.unrolled if level is levels[-1] else 1
                 k = loops.enter_context(f.count(0, count, by))
                 a_offset = a_offset.binary("add nsw", k.binary("mul nsw", a_by))
-                b = b.at(element, k.binary("mul nsw", b_by))
+                b = b.at(right, k.binary("mul nsw", b_by))
             self._prefetch(ahead)
             for iteration in range(self.unrolled):
                 if iteration:
-                    a_offset, b = a_offset.binary("add nsw", a_step), b.at(element, b_step)
-                self._step(sums, [row.at(element, a_offset) for row in rows], b)
+                    a_offset, b = a_offset.binary("add nsw", a_step), b.at(right, b_step)
+                self._step(sums, [row.at(left, a_offset) for row in rows], b)
         return sums
 
     def _prefetch(self, ahead: StackVariable) -> None:
@@ -87,12 +92,24 @@ class InnerLoop:
             ahead.set(address + size)
 
     def _step(self, tile: list[list[StackVariable]], rows: list[Reg], b: Reg) -> None:
-        element, lanes = arithmetic.storage(self.dtype), self.lanes
-        vectors = [b.at(element, v * lanes).load(element, lanes) for v in range(self.vectors)]
-        for sums, row in zip(tile, rows, strict=True):
-            x = row.load(element).splat(lanes)
-            for total, y in zip(sums, vectors, strict=True):
-                total.set(x.fma(y, total.get()) if x.is_float else x * y + total.get())
+        element, lanes, kernel = arithmetic.storage(self.dtypes[1]), self.lanes, self.kernel
+        is_widened = kernel is not None and kernel.left is DType.float32
+        for part in range(1 + is_widened):
+            vectors = [b.at(element, v * lanes).load(element, lanes) for v in range(self.vectors)]
+            if is_widened:
+                vectors = [products.item(y, DType.bfloat16, part) for y in vectors]
+            for sums, row in zip(tile, rows, strict=True):
+                x = row.at("float", part).load(vectors[0].element).splat(lanes)
+                for total, y in zip(sums, vectors, strict=True):
+                    if kernel and not is_widened:
+                        total.set(products.add_products(kernel, self.is_native, total.get(), x, y))
+                    else:
+                        total.set(x.fma(y, total.get()) if x.is_float else x * y + total.get())
+
+
+def uses_tile_registers(op: Operation, target: Target) -> bool:
+    kernels = (MICROKERNELS.get(tile.kernel) for tile in op.find(loop.Tile))
+    return not target.stand_in and any(each and each.block for each in kernels)
 
 
 def only_store(op: loop.Tile) -> loop.Store | None:
@@ -116,14 +133,14 @@ def _tile(writer: LoopWriter, op: loop.Tile, a: Reg, b: Reg) -> None:
 class TileWriter:
     def __init__(self, writer: LoopWriter, op: loop.Tile) -> None:
         self._w, self._f, self._op = writer, writer.f, op
-        self._element = arithmetic.storage(op.operands[0].dtype)
+        self._left, self._right = (arithmetic.storage(x.dtype) for x in op.operands)
 
     def write(self, a: Reg, b: Reg) -> None:
         w, f, op = self._w, self._f, self._op
         rows, inner = w.scalar(op.rows), InnerLoop.of(op, w.target)
         levels = zip(op.depths, op.a_steps, op.b_steps, strict=True)
         operands = [
-            *(b.at(self._element, w.scalar(start)) for start in (op.b_start, op.ahead)),
+            *(b.at(self._right, w.scalar(start)) for start in (op.b_start, op.ahead)),
             *self._row_starts(a, rows),
             *(w.scalar(number) for level in levels for number in level),
         ]
@@ -148,7 +165,7 @@ class TileWriter:
         for row in map(self._f.i64, range(op.height)):
             w.symbols[op.row] = row if op.rows == op.height or not starts else row.min(last)
             w.forget(op)
-            starts.append(a.at(self._element, w.scalar(op.a_start)))
+            starts.append(a.at(self._left, w.scalar(op.a_start)))
         is_regular = op.rows == op.height and isinstance(dims.coefficient(op.a_start, op.row), int)
         return starts if is_regular else [each.opaque() for each in starts]
 

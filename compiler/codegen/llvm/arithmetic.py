@@ -230,7 +230,7 @@ def _cast(x: Reg, source: DType, result: DType, target: Target) -> Reg:
         odd = _keep_inexactness(x) if source is DType.float64 else x
         return _to_half(_cast(odd, source, DType.float32, target), target)
     if result is DType.bfloat16:  # by way of float32, as in TensorFlow
-        return _to_bfloat(_cast(x, source, DType.float32, target))
+        return _to_bfloat(_cast(x, source, DType.float32, target), target)
     if result is DType.bool:
         return x.ne(0)
     element = register(result)
@@ -308,7 +308,9 @@ def _keep_inexactness(x: Reg) -> Reg:
     return ((bits | ((bits & lost) + lost)) & ~lost).bitcast("double")
 
 
-def _to_bfloat(x: Reg) -> Reg:
+def _to_bfloat(x: Reg, target: Target) -> Reg:
+    if x.lanes == 16 and target.has("avx512bf16"):  # it flushes denormals, as runs do
+        return x.f.call("llvm.x86.avx512bf16.cvtneps2bf16.512", [x], "bfloat", 16).bitcast("i16")
     bits = x.bitcast("i32")
     rounded = bits + 0x7FFF + (bits >> 16 & 1)
     return (x.ne(x).select(bits | 0x400000, rounded) >> 16).resize("i16")

@@ -15,14 +15,16 @@ from ....protos.errors import (
     AbortedError,
     CancelledError,
     DeadlineExceededError,
+    FailedPreconditionError,
     InvalidArgumentError,
 )
 from ...analysis import costs
 from ...dialects import control, loop, mem, state
 from ...ir import Block, Expr, Func, Operation, Return, dims
-from ...native import abi, cells, contexts, handles, library
+from ...native import abi, cells, contexts, handles, library, system
 from ...native.interface import Clock, Fault, Interface, ResultInfo, TimedStep
 from ...targets import Target, Tuning
+from ..kernels.tiles import uses_tile_registers
 from ..llvm import arithmetic
 from ..llvm.writer import Function, Record, Reg, StackVariable
 from . import arrays, calls, timing, variables  # noqa: F401  (arrays registers its ops' code)
@@ -32,6 +34,10 @@ from .unit import Unit
 MAX_EMBEDDED_BYTES = 128  # larger constants stay out of LLVM
 POLL_COST = 1 << 21  # instructions between two looks at the clock, in a loop
 MAX_BOUND = 2**60  # integers from data are clamped to this, so that conditions cannot overflow
+_NO_TILES = (
+    "the system does not let this process use AMX; compile for a --cpu without it, "
+    "or set TFNATIVE_DISABLE_FEATURES=amx-int8,amx-bf16"
+)
 _ABORTED = "a variable changed while a signal handler had suspended the run; run it again"
 
 
@@ -184,12 +190,19 @@ class _BodyWriter:
         _read_sizes(self.frame, self._func, sizes, lambda failed: None)
         for arg in self._func.body.args:
             self.frame.buffers[arg] = args.at("ptr", arg.index).load("ptr")
+        if self._target.has("amx-tile") and uses_tile_registers(self._func, self._target):
+            refused = library.call(self._f, system.allow_tiles).eq(0)
+            self.frame.fail_if(refused, self._func, FailedPreconditionError.__name__, _NO_TILES)
         self._block(self._func.body)
 
     def _block(self, block: Block) -> None:
         for op in block:
             clocks = self._clocks if op.written and not isinstance(op, mem.Collect) else None
-            with nullcontext() if clocks is None else timing.timed(op, clocks, self.steps):
+            with (
+                nullcontext()
+                if clocks is None
+                else timing.timed(op, clocks, self.steps, self._target)
+            ):
                 result = self._write(op, *(self.frame.buffers[x] for x in op.operands))
             if op.results:
                 assert result is not None

@@ -11,27 +11,31 @@ from ...dialects import calls, loop, mem
 from ...ir import Operation, dims
 from ...native import library, system
 from ...native.interface import Clock, TimedStep
+from ...targets import Target
+from ...targets.microkernels import instruction
 from ..llvm.writer import Record, Reg
 
 
 @contextmanager
-def timed(op: Operation, clocks: Reg, steps: list[TimedStep]) -> Iterator[None]:
+def timed(op: Operation, clocks: Reg, steps: list[TimedStep], target: Target) -> Iterator[None]:
     clock, start = (
         Record(Clock, clocks + len(steps) * sizeof(Clock)),
         library.call(clocks.f, system.now),
     )
-    steps.append(_describe(op))
+    steps.append(_describe(op, target))
     yield
     clock["total"] += library.call(clocks.f, system.now) - start
     clock["start"] = clock["calls"].eq(0).select(start, clock["start"])
     clock["calls"] += 1
 
 
-def _describe(op: Operation) -> TimedStep:
+def _describe(op: Operation, target: Target) -> TimedStep:
     ops = list(op.walk())
     tile = next((each for each in ops if isinstance(each, loop.Tile)), None)
     if isinstance(op, loop.Kernel) and op.tiled:
         kind = op.tiled
+        if tile:
+            kind += " " + instruction(tile.kernel, tile.operands[0].dtype, target)
     elif isinstance(op, mem.Copy):
         kind = "copy"
     elif isinstance(op, calls.Call):

@@ -10,6 +10,7 @@ from ....protos.dtypes import DType
 from ....protos.errors import InvalidArgumentError
 from ...builders.builder import Builder
 from ...builders.tensor import Tensor
+from ...dialects import prim
 from ..gradients import Backward, Gradients, Sym, gradient, no_gradient
 from ..registry import op
 from ..rounding import half_up
@@ -28,6 +29,7 @@ class Levels:
     low: Tensor
     high: Tensor
     step: Tensor
+    bits: int
 
     @staticmethod
     def between(low: Tensor, high: Tensor, bits: int, narrow: bool) -> Levels:
@@ -36,7 +38,7 @@ class Levels:
         first, last = int(narrow), 2**bits - 1
         step = (high - low) / (last - first)
         zero = half_up((first - low / step).max(first).min(last))
-        return Levels((first - zero) * step, (last - zero) * step, step)
+        return Levels((first - zero) * step, (last - zero) * step, step, bits)
 
     @staticmethod
     def fixed(b: Builder, low: float, high: float, bits: int, narrow: bool) -> Levels:
@@ -47,7 +49,10 @@ class Levels:
 
     def nearest(self, x: Tensor) -> Tensor:
         above = x.min(self.high).max(self.low) - self.low
-        return (half_up(above / self.step) - half_up(-self.low / self.step)) * self.step
+        levels = half_up(above / self.step)
+        if self.bits <= 8 and (made := levels.value.made_by(prim.Elementwise)):
+            made.gives_bytes = True
+        return (levels - half_up(-self.low / self.step)) * self.step
 
     def covers(self, x: Tensor) -> Tensor:
         return (x >= self.low) & (x <= self.high)

@@ -1,0 +1,187 @@
+"""Gives contractions operands of 16 or 8 bits, for a microkernel that takes those.
+
+At any precision, it does so where the operands hold no more than that. At a lower precision, it
+also rounds the operands of products with weights. Each column of int8 weights has its own scale,
+and the run finds one for each row of the left operand, or for each image under a window. A layer
+stays wider where it is small, has few channels, or counts with whole numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...compiler.analysis import folding
+from ...compiler.builders.builder import Builder
+from ...compiler.builders.tensor import Tensor
+from ...compiler.dialects import control, prim
+from ...compiler.dialects.state import written_by
+from ...compiler.ir import Block, Func, dims
+from ...compiler.ir.rewriter import erase_unused
+from ...compiler.targets import Precision, microkernels
+from ...compiler.targets.microkernels import Microkernel
+from ...protos.dtypes import DType
+from ..context import PassContext
+from . import winograd
+from .operands import (
+    LeftOperand,
+    byte_offset,
+    fake_quantised,
+    is_from_bfloat16,
+    is_nonnegative,
+    is_weight,
+)
+
+F32, I32 = DType.float32, DType.int32
+MAX_INT8_DEPTH = 2**31 // (255 * 127)  # a longer sum could overflow
+_LEAST_RANGE = 1e-30  # keeps a row of zeros, and the inverse of its scale, finite
+
+
+def narrow(func: Func, context: PassContext) -> None:
+    written = written_by(func)
+    for op in func.find(prim.Contract):
+        operands = op.operands
+        if op.batch or not dims.is_static(operands[1].shape) or not (left := LeftOperand.of(op)):
+            continue
+        found = None
+        if op.result.dtype is I32:
+            found = _exact_product(op, left, context)
+        elif op.result.dtype is F32 and (kernel := _choose(op, left, context)):
+            found = (
+                _Product(op, left, kernel).rounded() if is_weight(operands[1], written) else None
+            )
+        if found is not None:
+            op.replace_with([found.value])
+            erase_unused(operands)
+
+
+def _pays(op: prim.Contract, left: LeftOperand, kernel: Microkernel, context: PassContext) -> bool:
+    tuning, b = context.tuning, op.operands[1]
+    *depths, columns = dims.static(b.shape)
+    depth, rows = b.type.size // max(columns, 1), dims.estimate(dims.product(op.result.shape[:-1]))
+    reuse = columns * dims.estimate(op.operands[0].type.size) / max(left.size, 1)
+    if depth < tuning.min_narrow_depth or columns < 2 or reuse < tuning.min_narrow_reuse:
+        return False
+    if kernel.left is F32:
+        return rows <= tuning.max_widened_rows and b.type.nbytes >= tuning.min_streamed_bytes
+    speed = kernel.speed * depths[-1] / (depths[-1] + -depths[-1] % kernel.group)
+    rival = 1 if context.precision is Precision.STRICT else winograd.gain(op, tuning)
+    return bool(speed >= max(tuning.min_narrow_gain, rival))
+
+
+def _choose(op: prim.Contract, left: LeftOperand, context: PassContext) -> Microkernel | None:
+    b, precision = op.operands[1], context.precision
+    *depths, columns = dims.static(b.shape)
+    allowed = set()
+    if is_from_bfloat16(left.source) and is_from_bfloat16(b):
+        allowed.add(F32)
+    known = folding.constant(b)
+    if precision in (Precision.BFLOAT16, Precision.INT8) and not (
+        known is not None and folding.is_whole(known)
+    ):
+        allowed.add(F32)
+        is_deep = b.type.size > columns * MAX_INT8_DEPTH
+        if precision is Precision.INT8 and depths[-1] >= context.tuning.min_int8_channels:
+            allowed |= set() if is_deep else {I32}
+    kernels = microkernels.offered(context.target)
+    return next((x for x in kernels if x.sums in allowed and _pays(op, left, x, context)), None)
+
+
+def _exact_product(op: prim.Contract, left: LeftOperand, context: PassContext) -> Tensor | None:
+    kernels = (x for x in microkernels.offered(context.target) if x.sums is I32)
+    kernel = next(
+        (x for x in kernels if x.right_limit == 127 and _pays(op, left, x, context)), None
+    )
+    offsets = byte_offset(left.source), byte_offset(op.operands[1])
+    if not (kernel and offsets[0] and offsets[1]):
+        return None
+    b = Builder.before(op)
+    zeros = offsets[0](b), offsets[1](b)
+    fits = (zeros[0] >= 0) & (zeros[0] <= 255)
+    if left.padding is None or fits.constant:
+        return _Product(op, left, kernel).exact(b, *zeros)
+    fast, plain = Block(), Block()  # the padding may be a number that no byte stands for
+    with b.inside(fast):
+        b.op(control.Yield(), [_Product(op, left, kernel).exact(b, *zeros)])
+    plain.append(control.Yield().build([plain.append(op.clone({})).result], loc=op.loc))
+    return b.op(control.If(), [fits], [op.result.type], [fast, plain])[0]
+
+
+@dataclass(frozen=True)
+class _Product:
+    op: prim.Contract
+    left: LeftOperand
+    kernel: Microkernel
+
+    def rounded(self) -> Tensor:
+        b = Builder.before(self.op)
+        x, [weights] = self.left.tensor(b), b.wrap(self.op.operands[1:])
+        if self.kernel.sums is F32:
+            return self._sums(x.cast(self.kernel.left), 0, weights, _bfloat16_bits)
+        steps = _largest(weights, range(self.op.depth)) / self.kernel.right_limit
+        levels = (weights / steps).apply("round").cast(I32)
+        if given := fake_quantised(x):
+            items, zero, step = given
+        else:
+            items, zero, step = self._quantised(x)
+        return self._integer_sums(items, zero, levels).cast(F32) * step * steps.flatten()
+
+    def _quantised(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Its levels from 0 to 255, that of zero, and the step for each row of the result."""
+        zero, most = (0, 255) if is_nonnegative(x.value) else (128, 127)
+        largest = _largest(x, self.left.summed_axes)
+        levels = (x * (most / largest) + (zero + 0.5)).cast(I32)
+        return levels, x.builder.constant(zero, I32), self.left.by_row(largest / most)
+
+    def exact(self, b: Builder, left_zero: Tensor, right_zero: Tensor) -> Tensor:
+        """Each operand plus its zero is a byte."""
+        a, weights = b.wrap(self.op.operands)
+        shift = right_zero - 128
+        total = self._integer_sums(self.left.tensor(b) + left_zero, left_zero, weights + shift)
+        if shift.constant == 0:
+            return total
+        return total - a.sum(range(a.rank - self.op.depth, a.rank)).expand(-1) * shift
+
+    def _integer_sums(self, levels: Tensor, zero: Tensor, weights: Tensor) -> Tensor:
+        """Of `levels` less `zero`, by weights that are signed bytes."""
+        if self.kernel.left is DType.int8:
+            levels, zero = levels - 128, zero - 128
+        mask = 2 ** (8 * self.kernel.right.itemsize) - 1
+        dtype = self.kernel.left
+        total = self._sums(levels.cast(dtype), zero.cast(dtype), weights, lambda x: x & mask)
+        return total if zero.constant == 0 else total - weights.sum(range(self.op.depth)) * zero
+
+    def _sums(
+        self, items: Tensor, zero: Tensor | int, weights: Tensor, bits: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """`bits` gives those that stand for a weight."""
+        kernel, depth = self.kernel, self.op.depth
+        a, group = self.left.words(items, zero, kernel), kernel.group
+        count = a.shape[-1]
+        weights = weights.pad(
+            [(0, 0)] * (depth - 1) + [(0, count * group - weights.shape[-2]), (0, 0)]
+        )
+        words = bits(weights.slice(-2, 0, count, group))
+        for k in range(1, group):
+            words |= bits(weights.slice(-2, k, count, group)) << 32 // group * k
+        if kernel.block:
+            size = dims.product(words.shape[:-1])
+            more = -size % kernel.block[2]
+            a = a.reshape((*a.shape[:-depth], size))
+            a, depth = a.pad([(0, 0)] * (a.rank - 1) + [(0, more)]), 1
+            words = words.reshape((size, words.shape[-1])).pad([(0, more), (0, 0)])
+        return a.builder.prim(
+            prim.NarrowContract(batch=0, depth=depth, kernel=kernel.name), a, words
+        )
+
+
+def _largest(x: Tensor, axes: range | list[int]) -> Tensor:
+    """The greatest size. Sizes are in the order of their bits, with NaN above all."""
+    bits = (x.bitcast(I32) & 0x7FFFFFFF).reduce("max", axes, keep=True)
+    return bits.max(x.builder.constant(_LEAST_RANGE, F32).bitcast(I32)).bitcast(F32)
+
+
+def _bfloat16_bits(x: Tensor) -> Tensor:
+    """In integers, which `fold` can work out."""
+    bits = x.bitcast(I32)
+    return x.eq(x).select((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 & 0xFFFF, 0x7FC0)

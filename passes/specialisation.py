@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ..compiler.builders.variables import Stored
 from ..compiler.ir import Shape
 from ..compiler.ir.dims import Reliance
+from ..compiler.targets import Target
 from ..protos.dtypes import Array
 from ..protos.errors import OpError
 
@@ -32,6 +33,7 @@ class Specialisation:
     reliance: Reliance = Reliance.NONE
     sizes_vary: bool = False  # whether other code for the same model has other sizes
     denied: frozenset[str] = frozenset()  # the suppositions that runs have refuted
+    leader: Target | None = None  # whose layout of weights to use, so as to share them
     has_session: bool = False  # which can hold one copy of what derives from its variables
 
 

@@ -143,7 +143,7 @@ def _add_compile(commands: Any) -> None:
     add("--emit", action="append", default=[], metavar="A,B", help=kinds)
     add("--name", "--entry_point", help="the prefix of the C names (default: from STEM)")
     add("--target", "--target_triple", metavar="TRIPLE", help="such as aarch64-linux-gnu")
-    add("--cpu", "--target_cpu", help="such as x86-64-v3 (default: native, or the target's least)")
+    add("--cpu", "--target_cpu", help="such as x86-64,x86-64-v3 (default: native, or all)")
     add("--variables", choices=("freeze", "keep"), help="default: freeze those that stay unchanged")
     _add_variables(add)
     _add_precision(add)

@@ -19,7 +19,7 @@ def instructions(op: Operation) -> int:
         known = elementwise.FUNCTIONS.get(op.function)
         return known.cost if known else int(op.function == "cast")
     if isinstance(op, loop.Kernel) and op.tiled and (tile := op.find(loop.Tile)):
-        speed = MICROKERNELS[tile[0].kernel].speed if tile[0].kernel else 1
+        speed = MICROKERNELS[tile[0].microkernel].speed if tile[0].microkernel else 1
         return int(op.flops / speed) // (2 * tile[0].lanes) + 1
     inside = sum(map(instructions, chain(*op.regions))) if op.regions else 0
     match op:

@@ -169,7 +169,7 @@ class Tile(KernelOp, name="loop.tile", operands=2, regions=1, traits=Trait.EFFEC
     a_steps: Shape
     b_start: Dim
     b_steps: Shape
-    kernel: str = ""  # a microkernel, whose words the elements of `a` and `b` then are
+    microkernel: str = ""  # if there is one, the elements of `a` and `b` are its words
     ahead: Dim = 0  # from this element of `b` on,
     ahead_step: int = 0  # so many bytes are prefetched with each step along K
 
@@ -180,8 +180,8 @@ class Tile(KernelOp, name="loop.tile", operands=2, regions=1, traits=Trait.EFFEC
         super().verify()
         a, b = self.operands
         expect(a.type.kind == b.type.kind == "memref", "it takes two buffers")
-        expect(self.kernel in ("", *MICROKERNELS), "there is no such microkernel")
-        sums = MICROKERNELS[self.kernel].sums if self.kernel else b.dtype
+        expect(self.microkernel in ("", *MICROKERNELS), "there is no such microkernel")
+        sums = MICROKERNELS[self.microkernel].sums if self.microkernel else b.dtype
         expect([x.type for x in self.body.args] == [scalar(sums)], "its epilogue takes one sum")
         expect(len(self.depths) == len(self.a_steps) == len(self.b_steps) > 0, "K needs its steps")
         expect(min(self.height, self.width, self.lanes) > 0, "it is empty")

@@ -489,13 +489,15 @@ class PackedContract(Contraction, name="prim.packed_contract", stages=Stage.PACK
     """A contraction whose right operand lies in panels: [batch..., panels, K..., width]."""
 
     columns: Dim  # N
-    height: int  # of the register tile
+    height: int = 0  # of the register tile
+    width: int = 0  # of the register tile, if a panel is several times as wide
     strided_panels: bool = False  # whether the panels are a view, to be read through its strides
     copy_left: bool = False  # whether the left operand must be row-major, and not such a view
 
     def infer(self, *operands: Type) -> Type:
         a, b = operands
         expect(self.height > 0 and isinstance(b.shape[-1], int), "its tile needs a fixed size")
+        expect(b.shape[-1] % (self.width or 1) == 0, "its tile must divide a panel")
         return self._infer(a, b, self.batch + 1, self.columns)
 
     def evaluate(self, *operands: Array) -> Any:
@@ -532,6 +534,27 @@ class Transform(Primitive, name="prim.transform"):
         (n, rows, columns, size, _, channels), (height, width) = tiles.shape, self.image
         laid = tiles.swapaxes(2, 3).reshape(n, rows * size, columns * size, channels)
         return laid[:, :height, :width]
+
+
+class Hadamard(Primitive, name="prim.hadamard"):
+    """Multiplies the last axis but one, a power of two, by Hadamard's matrix of signs."""
+
+    fusion_class = FusionClass.DRIVER
+
+    def infer(self, *operands: Type) -> Type:
+        [x] = operands
+        size = x.shape[-2] if len(x.shape) > 1 else None
+        expect(isinstance(size, int) and size.bit_count() == 1, "its size must be a power of two")
+        return x
+
+    def evaluate(self, *operands: Array) -> Any:
+        [x], matrix = operands, np.ones((1, 1), operands[0].dtype)
+        while len(matrix) < x.shape[-2]:
+            matrix = np.block([[matrix, matrix], [matrix, -matrix]])
+        return matrix @ x
+
+    def access(self, number: int) -> Access:
+        return Access.STORED
 
 
 # Elementwise functions

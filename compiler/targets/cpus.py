@@ -33,6 +33,7 @@ class Target:
     cpu: str
     features: str = ""
     tuning: Tuning = DEFAULT_TUNING
+    level: str = ""  # of a library's code; see levels.py
     stand_in: str = ""  # a microkernel to use, written in plain IR that any CPU runs
 
     def has(self, feature: str) -> bool:

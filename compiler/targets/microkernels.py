@@ -6,14 +6,12 @@ adds their products to sums of 32 bits. So all of them share the loops and the l
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...protos.dtypes import DType
 from .cpus import Target
 
-F32, BF16, I32, I16, I8, U8 = (
-    DType[name] for name in ("float32", "bfloat16", "int32", "int16", "int8", "uint8")
-)
+F32, BF16, I32, I8, U8 = DType.float32, DType.bfloat16, DType.int32, DType.int8, DType.uint8
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,8 @@ class Microkernel:
     needs: tuple[tuple[str, str], ...]
     spare: int = 0
     block: tuple[int, int, int] | None = None  # K counts words
-    right_limit: int = 127  # of an integer's size, so that no partial sum saturates
+    left_limit: int = 255  # the greatest byte with which no partial sum saturates
+    parts: int = 1  # a word's items are widened, and taken in so many turns
 
     @property
     def group(self) -> int:
@@ -48,6 +47,7 @@ def _on(feature: str, *families: str) -> tuple[tuple[str, str], ...]:
 
 
 _AMX = 32, 32, 16  # two by two tile registers of sums
+_X86 = "avx512", "avx2", "baseline"
 _VNNI = _on("avx512vnni", "avx512") + _on("avxvnni", "avx2")
 
 # The fastest first.
@@ -60,11 +60,11 @@ MICROKERNELS = {
         Microkernel("sdot", I8, I8, I32, 4, _on("dotprod", "neon")),
         Microkernel("vdpbf16ps", BF16, BF16, F32, 2, _on("avx512bf16", "avx512")),
         Microkernel("bfdot", BF16, BF16, F32, 2, _on("bf16", "neon")),
-        # It adds pairs of products in 16 bits, which 2 * 255 * 64 just fits.
-        Microkernel("vpmaddubsw", U8, I8, I32, 1.7, _on("", "avx512", "avx2"), 2, right_limit=64),
-        Microkernel("pmaddwd", I16, I16, I32, 1.35, _on("", "avx512", "avx2", "baseline"), 1),
-        # It widens the weights in registers, which pays where they come from memory.
-        Microkernel("widened", F32, BF16, F32, 0.9, _on("", "avx512", "avx2", "baseline", "neon")),
+        # It adds pairs of products in 16 bits, which 2 * 127 * 127 just fits.
+        Microkernel("vpmaddubsw", U8, I8, I32, 1.7, _on("", "avx512", "avx2"), 2, left_limit=127),
+        Microkernel("pmaddwd", U8, I8, I32, 1.35, _on("", *_X86), 2, parts=2),
+        # It pays where the weights come from memory.
+        Microkernel("widened", F32, BF16, F32, 0.9, _on("", *_X86, "neon"), parts=2),
     )
 }
 
@@ -76,11 +76,13 @@ def offered(target: Target) -> list[Microkernel]:
     return [each for each in MICROKERNELS.values() if each.is_native(target)]
 
 
-def tiles(kernel: Microkernel, target: Target) -> tuple[tuple[int, int], ...]:
+def tiling(target: Target, kernel: Microkernel) -> Target:
+    """The target with the kernel's tiles."""
     if kernel.block:
-        return ((kernel.block[0], kernel.block[1] // target.lanes(F32)),)
+        return replace(target, tiles=((kernel.block[0], kernel.block[1] // target.lanes(F32)),))
     room = len(target.vector_registers) - 1 - kernel.spare
-    return tuple((min(h, room // v - 1), v) for h, v in target.tiles if 2 * v <= room)
+    fitting = [(min(h, room // v - 1), v) for h, v in target.tiles if 2 * v <= room]
+    return replace(target, tiles=tuple(fitting))
 
 
 def instruction(name: str, dtype: DType, target: Target) -> str:

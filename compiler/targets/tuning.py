@@ -54,6 +54,7 @@ class Tuning:
     min_narrow_depth: int = 32  # a shorter K is soon done, and has little to average errors over
     min_narrow_reuse: int = 24  # products of each left item; fewer do not pay for converting it
     min_int8_channels: int = 8  # fewer are an image's colours, which every later layer rests on
+    mixed_channels: int = 16  # they fit the registers; twice as many lower the error by a tenth
     min_narrow_gain: float = 1.3  # over float32, which needs no conversion
     max_widened_rows: int = 16  # more rows hide the fetching of float32 weights
 

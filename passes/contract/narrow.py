@@ -2,12 +2,14 @@
 
 At any precision, it does so where the operands hold no more than that. At a lower precision, it
 also rounds the operands of products with weights. Each column of int8 weights has its own scale,
-and the run finds one for each row of the left operand, or for each image under a window. A layer
-stays wider where it is small, has few channels, or counts with whole numbers.
+and the run finds one for each row of the left operand, or for each image under a window. A few
+large channels would leave the others few levels, so signed rows are first mixed by Hadamard's
+matrix. A layer stays wider where it is small, has few channels, or counts with whole numbers.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,7 +20,7 @@ from ...compiler.dialects import control, prim
 from ...compiler.dialects.state import written_by
 from ...compiler.ir import Block, Func, dims
 from ...compiler.ir.rewriter import erase_unused
-from ...compiler.targets import Precision, microkernels
+from ...compiler.targets import Precision, Tuning, microkernels
 from ...compiler.targets.microkernels import Microkernel
 from ...protos.dtypes import DType
 from ..context import PassContext
@@ -48,7 +50,9 @@ def narrow(func: Func, context: PassContext) -> None:
             found = _exact_product(op, left, context)
         elif op.result.dtype is F32 and (kernel := _choose(op, left, context)):
             found = (
-                _Product(op, left, kernel).rounded() if is_weight(operands[1], written) else None
+                _Product(op, left, kernel).rounded(context.tuning)
+                if is_weight(operands[1], written)
+                else None
             )
         if found is not None:
             op.replace_with([found.value])
@@ -58,12 +62,15 @@ def narrow(func: Func, context: PassContext) -> None:
 def _pays(op: prim.Contract, left: LeftOperand, kernel: Microkernel, context: PassContext) -> bool:
     tuning, b = context.tuning, op.operands[1]
     *depths, columns = dims.static(b.shape)
-    depth, rows = b.type.size // max(columns, 1), dims.estimate(dims.product(op.result.shape[:-1]))
+    depth, rows = math.prod(depths), dims.estimate(dims.product(op.result.shape[:-1]))
     reuse = columns * dims.estimate(op.operands[0].type.size) / max(left.size, 1)
     if depth < tuning.min_narrow_depth or columns < 2 or reuse < tuning.min_narrow_reuse:
         return False
     if kernel.left is F32:
-        return rows <= tuning.max_widened_rows and b.type.nbytes >= tuning.min_streamed_bytes
+        return (
+            rows <= tuning.max_widened_rows
+            and dims.estimate(b.type.nbytes) >= tuning.min_streamed_bytes
+        )
     speed = kernel.speed * depths[-1] / (depths[-1] + -depths[-1] % kernel.group)
     rival = 1 if context.precision is Precision.STRICT else winograd.gain(op, tuning)
     return bool(speed >= max(tuning.min_narrow_gain, rival))
@@ -71,8 +78,7 @@ def _pays(op: prim.Contract, left: LeftOperand, kernel: Microkernel, context: Pa
 
 def _choose(op: prim.Contract, left: LeftOperand, context: PassContext) -> Microkernel | None:
     b, precision = op.operands[1], context.precision
-    *depths, columns = dims.static(b.shape)
-    allowed = set()
+    depths, allowed = dims.static(b.shape[:-1]), set()
     if is_from_bfloat16(left.source) and is_from_bfloat16(b):
         allowed.add(F32)
     known = folding.constant(b)
@@ -80,7 +86,7 @@ def _choose(op: prim.Contract, left: LeftOperand, context: PassContext) -> Micro
         known is not None and folding.is_whole(known)
     ):
         allowed.add(F32)
-        is_deep = b.type.size > columns * MAX_INT8_DEPTH
+        is_deep = math.prod(depths) > MAX_INT8_DEPTH
         if precision is Precision.INT8 and depths[-1] >= context.tuning.min_int8_channels:
             allowed |= set() if is_deep else {I32}
     kernels = microkernels.offered(context.target)
@@ -89,9 +95,7 @@ def _choose(op: prim.Contract, left: LeftOperand, context: PassContext) -> Micro
 
 def _exact_product(op: prim.Contract, left: LeftOperand, context: PassContext) -> Tensor | None:
     kernels = (x for x in microkernels.offered(context.target) if x.sums is I32)
-    kernel = next(
-        (x for x in kernels if x.right_limit == 127 and _pays(op, left, x, context)), None
-    )
+    kernel = next((x for x in kernels if x.left_limit == 255 and _pays(op, left, x, context)), None)
     offsets = byte_offset(left.source), byte_offset(op.operands[1])
     if not (kernel and offsets[0] and offsets[1]):
         return None
@@ -113,22 +117,24 @@ class _Product:
     left: LeftOperand
     kernel: Microkernel
 
-    def rounded(self) -> Tensor:
+    def rounded(self, tuning: Tuning) -> Tensor:
         b = Builder.before(self.op)
         x, [weights] = self.left.tensor(b), b.wrap(self.op.operands[1:])
         if self.kernel.sums is F32:
             return self._sums(x.cast(self.kernel.left), 0, weights, _bfloat16_bits)
-        steps = _largest(weights, range(self.op.depth)) / self.kernel.right_limit
+        given, mixed = fake_quantised(x) if self.kernel.left_limit == 255 else None, 1
+        if not given and not is_nonnegative(x.value) and self.left.summed_axes == [x.rank - 1]:
+            mixed = math.gcd(*dims.static(x.shape[-1:]), tuning.mixed_channels)
+            x, weights = _mix(x, x.rank - 1, mixed), _mix(weights, weights.rank - 2, mixed)
+        steps = _largest(weights, range(self.op.depth)) / 127
         levels = (weights / steps).apply("round").cast(I32)
-        if given := fake_quantised(x):
-            items, zero, step = given
-        else:
-            items, zero, step = self._quantised(x)
-        return self._integer_sums(items, zero, levels).cast(F32) * step * steps.flatten()
+        items, zero, step = given or self._quantised(x)
+        return self._integer_sums(items, zero, levels).cast(F32) * step * (steps.flatten() / mixed)
 
     def _quantised(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Its levels from 0 to 255, that of zero, and the step for each row of the result."""
-        zero, most = (0, 255) if is_nonnegative(x.value) else (128, 127)
+        """Its levels, which are bytes, that of zero, and the step for each row of the result."""
+        limit = self.kernel.left_limit
+        zero, most = (0, limit) if is_nonnegative(x.value) else (limit // 2 + 1, limit // 2)
         largest = _largest(x, self.left.summed_axes)
         levels = (x * (most / largest) + (zero + 0.5)).cast(I32)
         return levels, x.builder.constant(zero, I32), self.left.by_row(largest / most)
@@ -146,9 +152,8 @@ class _Product:
         """Of `levels` less `zero`, by weights that are signed bytes."""
         if self.kernel.left is DType.int8:
             levels, zero = levels - 128, zero - 128
-        mask = 2 ** (8 * self.kernel.right.itemsize) - 1
         dtype = self.kernel.left
-        total = self._sums(levels.cast(dtype), zero.cast(dtype), weights, lambda x: x & mask)
+        total = self._sums(levels.cast(dtype), zero.cast(dtype), weights, lambda x: x & 255)
         return total if zero.constant == 0 else total - weights.sum(range(self.op.depth)) * zero
 
     def _sums(
@@ -173,6 +178,12 @@ class _Product:
         return a.builder.prim(
             prim.NarrowContract(batch=0, depth=depth, kernel=kernel.name), a, words
         )
+
+
+def _mix(x: Tensor, axis: int, count: int) -> Tensor:
+    """Spreads each channel over so many. Done to both operands, it only scales their product."""
+    parts = x.reshape((*x.shape[:axis], count, dims.product(x.shape[axis:]) // count))
+    return x if count == 1 else x.builder.prim(prim.Hadamard(), parts).reshape(x.shape)
 
 
 def _largest(x: Tensor, axes: range | list[int]) -> Tensor:

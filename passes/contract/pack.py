@@ -6,8 +6,6 @@ cache it for variables, or fuse it with whatever computes the operand.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ...compiler.analysis import folding, layout
 from ...compiler.analysis.costs import likely_rows
 from ...compiler.builders.builder import Builder
@@ -34,23 +32,41 @@ def pack(func: Func, context: PassContext) -> None:
 
 
 def _packed_words(op: prim.NarrowContract, context: PassContext) -> Tensor:
-    (a, b), target = Builder.before(op).wrap(op.operands), context.target
-    kernel, lanes, tuning = MICROKERNELS[op.kernel], target.lanes(b.dtype), target.tuning
-    rows, [columns] = (
-        likely_rows(dims.product(a.shape[: -op.depth]), tuning),
-        dims.static(b.shape[-1:]),
-    )
-    target = replace(target, tiles=microkernels.tiles(kernel, target))
-    widths = [choose_tile(tuning.max_block_rows, columns, lanes, target)[1]]
-    height, vectors = choose_tile(
-        rows, columns, lanes, target, widths if context.given.sizes_vary else None
-    )
-    made = prim.PackedContract(
-        batch=0, depth=op.depth, columns=columns, height=height, kernel=op.kernel
-    )
+    (a, b), kernel = Builder.before(op).wrap(op.operands), MICROKERNELS[op.kernel]
+    rows = likely_rows(dims.product(a.shape[: -op.depth]), context.tuning)
+    made = prim.PackedContract(batch=0, depth=op.depth, columns=b.shape[-1], kernel=op.kernel)
+    leader = target = microkernels.tiling(context.target, kernel)
+    if context.given.leader:
+        alike = (x for x in microkernels.offered(context.given.leader) if x.right is kernel.right)
+        leader = microkernels.tiling(context.given.leader, next(alike, kernel))
+    width = _set_tile(made, rows, b.dtype, target, leader, context.given.sizes_vary)
     if kernel.block:  # it loads whole tile registers of evenly spaced rows
         made.height, made.copy_left = kernel.block[0] // (1 + (2 * rows <= kernel.block[0])), True
-    return a.builder.prim(made, a, _panels(b, 0, vectors * lanes))
+    return a.builder.prim(made, a, _panels(b, 0, width))
+
+
+def _set_tile(
+    op: prim.PackedContract,
+    rows: int,
+    dtype: DType,
+    target: Target,
+    leader: Target,
+    is_shared: bool,
+) -> int:
+    """Gives the width of a panel, which is that of the `leader`'s tile if the target's divides it.
+
+    If the panels are shared, code for every number of rows packs them alike.
+    """
+    columns, lanes = max(dims.estimate(op.columns), 1), target.lanes(dtype)
+    usual = target.tuning.max_block_rows if is_shared else rows
+    width = choose_tile(usual, columns, leader.lanes(dtype), leader)[1] * leader.lanes(dtype)
+    widths = [v for _, v in target.tiles if width % (v * lanes) == 0]
+    if leader == target:
+        widths = [width // lanes]
+    op.height, vectors = choose_tile(rows, columns, lanes, target, widths or None)
+    if widths and vectors * lanes < width:
+        op.width = vectors * lanes
+    return width if widths else vectors * lanes
 
 
 def _panels(b: Tensor, batch: int, width: int) -> Tensor:
@@ -123,21 +139,19 @@ def _packed(
     batch, depth, columns = op.batch, op.depth, b.shape[-1]
     count = dims.product(a.shape[batch : a.rank - depth])
     rows = max(dims.estimate(count), 1)
-    lanes, tuning = target.lanes(a.dtype), target.tuning
-    likely, widths = max(dims.estimate(columns), 1), None
+    tuning, is_steady = target.tuning, _is_steady(op, b.value, written)
     is_large = dims.estimate(b.value.type.nbytes) >= tuning.min_streamed_bytes
-    if context.given.sizes_vary and is_large and _is_steady(op, b.value, written):
-        # Code for every size then packs these weights alike, and shares one copy.
-        widths = [choose_tile(tuning.max_block_rows, likely, lanes, target)[1]]
-    height, vectors = choose_tile(likely_rows(count, tuning), likely, lanes, target, widths)
-    width = vectors * lanes
+    is_shared = context.given.sizes_vary and is_large and is_steady
+    leader = (context.given.leader if is_steady else None) or target
+    made = prim.PackedContract(batch=batch, depth=depth, columns=columns)
+    width = _set_tile(made, likely_rows(count, tuning), a.dtype, target, leader, is_shared)
     panels = dims.ceil_div(columns, width)
     in_place = (
         (panels * width == columns or dims.is_nonneg(columns - width))
-        and not _is_steady(op, b.value, written)
+        and not is_steady
         and layout.has_unit_stride(b.value)
         and (
-            rows <= 2 * height
+            rows <= 2 * made.height
             or panels == 1
             or dims.estimate(dims.product(b.shape[batch:])) * b.dtype.itemsize
             <= tuning.max_strided_bytes
@@ -146,9 +160,7 @@ def _packed(
     shape = (*b.shape[:batch], panels, *b.shape[batch:-1], width)
     index = dims.indices(len(shape))
     lane, panel = index.pop(), index.pop(batch)
-    made = prim.PackedContract(
-        batch=batch, depth=depth, columns=columns, height=height, strided_panels=in_place
-    )
+    made.strided_panels = in_place
     if (
         _is_deep_transposed(a.value, depth, tuning)
         and dims.estimate(columns) >= tuning.min_copied_columns

@@ -51,7 +51,7 @@ class _Contraction:
             batch_step,
             row_step,
             op.height,
-            *dims.static(b.shape[-1:]),
+            op.width or dims.static(b.shape[-1:])[0],
             self._block[2] if self._block else 1,
         )
         self._blocking = cut_into_blocks(self._product, k.target)
@@ -190,7 +190,9 @@ class _Contraction:
             *[0] * depth,
         ]
         a_start = k.at(self._a_offset, a_corner) + _dot(starts, product.a_steps)
-        b_start = k.at(self._b_offset, [*self._batch, self._panel, *[0] * (depth + 1)])
+        parts = self._op.operands[1].shape[-1] // product.width
+        panel, lane = self._panel // parts, self._panel % parts * product.width
+        b_start = k.at(self._b_offset, [*self._batch, panel, *[0] * depth, lane])
         b_start += _dot(starts, product.b_steps)
         columns = product.width if sums else min(*dims.static([product.columns]), product.width)
         with k.tile(

@@ -77,7 +77,7 @@ class KernelBuilder(LoopBuilder):
             b_steps=(),
         )
         if kernel:
-            op.kernel = kernel
+            op.microkernel = kernel
         self.block.append(op.build([a, b], [], [Block([scalar(sums)])], self.loc))
         with self.inside(op.body):
             yield op, row, column

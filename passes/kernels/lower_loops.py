@@ -228,6 +228,21 @@ def _transform(op: prim.Transform, k: KernelBuilder) -> None:
             k.finish(value, position, op.result.shape, guard)
 
 
+@store_all.register
+def _hadamard(op: prim.Hadamard, k: KernelBuilder) -> None:
+    [x] = op.operands
+    [size] = dims.static(x.shape[-2:-1])
+    with k.nest((*x.shape[:-2], x.shape[-1])) as (*outer, inner):
+        xs = [k.element(x, [*outer, row, inner]) for row in range(size)]
+        for _ in range(size.bit_length() - 1):
+            xs = [k.apply(name, *xs[at : at + 2]) for name in _SIGNS for at in range(0, size, 2)]
+        for row, value in enumerate(xs):
+            k.finish(value, [*outer, row, inner], x.shape)
+
+
+_SIGNS: tuple[elementwise.Name, ...] = "add", "sub"
+
+
 def _weighted(k: KernelBuilder, xs: Sequence[Value], weights: Array) -> Value:
     """Terms with the weight 1 come first, so that all others are fused multiply-adds."""
     dtype = xs[0].dtype

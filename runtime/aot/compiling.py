@@ -43,9 +43,9 @@ def compile(
 
     `variables` is "freeze", which turns those that no entry point changes into constants, or
     "keep". `emit` is one or more of "shared", "static", "object", "llvm" and "asm". `target` is a
-    triple such as "aarch64-linux-gnu", and `cpu` a level such as "x86-64-v3"; the default is this
-    machine. `name` begins every C name; the default comes from `output`. `precision` is as
-    for `Session`; the default is the given session's.
+    triple such as "aarch64-linux-gnu", and `cpu` one or more levels, such as "x86-64,x86-64-v3";
+    the default is this machine, or with a `target` any of its CPUs. `name` begins every C name; the
+    default comes from `output`. `precision` is as for `Session`; the default is the session's.
     """
     if variables not in ("freeze", "keep"):
         raise InvalidArgumentError(f"variables must be 'freeze' or 'keep', not {variables!r}")
@@ -56,9 +56,10 @@ def compile(
         raise InvalidArgumentError("entries must be a dict from names to their feeds and fetches")
     elif beside := [key for key, value in single.items() if value is not None]:
         raise InvalidArgumentError(f"with entries, {beside[0]} belongs inside each of them")
-    files, chosen = outputs.paths(output, emit), cpus.choose(target, cpu)
+    files = outputs.paths(output, emit)
     with borrowed_executor(graph) as executor:
         allowed = executor.precision if precision is None else Precision.named(precision)
+        chosen = cpus.choose(target, cpu, precision=allowed)
         points = [resolve(executor.graph, key, given, allowed) for key, given in entries.items()]
         state = Variables.of(executor, keep=variables == "keep")
         return write_library(executor.graph, points, state, files, chosen, name)
@@ -69,12 +70,12 @@ def write_library(
     entries: Sequence[EntryPoint],
     variables: Variables,
     files: Mapping[str, Path],
-    target: Target,
+    levels: Sequence[Target],
     name: str | None,
 ) -> list[Path]:
     """Whatever can be refused is refused before the work of compiling."""
     prefix = outputs.prefix(name, files)
-    linker = linking.find_linker(target) if "shared" in files else []
+    linker = linking.find_linker(levels[0]) if "shared" in files else []
     with native.compiler_lock:
-        built = library.build(graph, entries, variables, prefix, target)
+        built = library.build(graph, entries, variables, prefix, levels)
     return outputs.write(built, files, linker)

@@ -1,4 +1,4 @@
-"""Picks the target that a library is compiled for.
+"""Picks the targets that a library is compiled for.
 
 Code is only ever made for a level, whose features the library can check for. A CPU's name, or a
 list of features, stands for the highest level that it reaches.
@@ -7,56 +7,70 @@ list of features, stands for the highest level that it reaches.
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
 from ...compiler import targets
-from ...compiler.targets import TARGETS, Target
+from ...compiler.targets import TARGETS, Precision, Target
+from ...compiler.targets.levels import LEVELS, Level
 from ...protos.errors import InvalidArgumentError, UnimplementedError
 
-# Each level with its family of kernels, and the features that it adds, as LLVM names them.
-LEVELS = {
-    "x86-64": ("baseline", ""),
-    "x86-64-v2": ("baseline", "sse4.2 sse4.1 ssse3 sse3 popcnt cx16 sahf"),
-    "x86-64-v3": ("avx2", "avx2 avx fma f16c bmi bmi2 lzcnt movbe"),
-    "x86-64-v4": ("avx512", "avx512f avx512bw avx512cd avx512dq avx512vl"),
-}
-_X86_CPUS = {
-    "x86-64": "generic|x86-64(-v1)?|k8|opteron|athlon64|nocona|core2|penryn|atom|bonnell|btver1",
-    "x86-64-v2": "x86-64-v2|nehalem|corei7(-avx)?|westmere|(sandy|ivy)bridge|core-avx-i|silvermont"
+_CPUS = {
+    "x86-64": "generic|x86-64-v1|k8|opteron|athlon64|nocona|core2|penryn|atom|bonnell|btver1",
+    "x86-64-v2": "nehalem|corei7(-avx)?|westmere|(sandy|ivy)bridge|core-avx-i|silvermont"
     "|goldmont(-plus)?|tremont|btver2|bdver[1-3]",
-    "x86-64-v3": "x86-64-v3|haswell|core-avx2|broadwell|skylake|(alder|raptor|meteor|arrow|lunar)"
-    "lake|sierraforest|bdver4|znver[1-3]",
-    "x86-64-v4": "x86-64-v4|skylake-avx512|skx|(cascade|cooper|cannon|tiger|rocket)lake|icelake-"
-    "(client|server)|(sapphire|emerald|granite)rapids|znver[4-9]",
+    "x86-64-v3": "haswell|core-avx2|broadwell|skylake|bdver4|znver[1-3]",
+    "x86-64-v3-vnni": "(alder|raptor|meteor|arrow|lunar)lake|sierraforest",
+    "x86-64-v4": "skylake-avx512|skx|cannonlake",
+    "x86-64-v4-vnni": "(cascade|tiger|rocket)lake|icelake-(client|server)",
+    "x86-64-v4-bf16": "cooperlake|znver[4-9]",
+    "x86-64-v4-amx": "(sapphire|emerald|granite)rapids",
+    "armv8-bf16": r"armv8\.[6-9]-a|neoverse-(n[2-9]|v\d)|apple-m[2-9]",
+    "armv8-dotprod": r"armv8\.[45]-a|neoverse-n1|cortex-a7[6-8]|apple-m1|ampere1\w*",
+    "generic": r"armv[89](\.\d)?-a|(cortex|neoverse|apple)-\w+|ampere\w+|thunderx\w*|a64fx",
 }
-_ARM_CPUS = r"generic|armv[89](\.\d)?-a|(cortex|neoverse|apple)-\w+|ampere\w+|thunderx\w*|a64fx"
+_FLEET = "x86-64", "x86-64-v3", "x86-64-v4", "generic"
+_FLEET_EXTENSIONS = {
+    Precision.BFLOAT16: ("x86-64-v4-bf16", "x86-64-v4-amx", "armv8-bf16"),
+    Precision.INT8: ("x86-64-v3-vnni", "x86-64-v4-vnni", "x86-64-v4-amx", "armv8-dotprod"),
+}
 _ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 
 
-def choose(triple: str | None = None, cpu: str | None = None, features: str = "") -> Target:
-    """Without a triple the default is this machine's CPU, and with one the baseline."""
-    if triple in LEVELS:
-        triple, cpu = "x86_64", cpu or triple
-    cpu = cpu or ("generic" if triple or features else "native")
-    triple = _normalised(triple or targets.host().triple)
-    if cpu == "native" and not targets.host().triple.startswith(triple.partition("-")[0]):
-        raise InvalidArgumentError(f"this machine is no {triple}, so name a CPU other than native")
-    if triple.startswith("aarch64"):
-        if cpu != "native" and not re.fullmatch(_ARM_CPUS, cpu):
-            raise InvalidArgumentError(f"{cpu!r} is not an AArch64 CPU that we know; use generic")
-        return replace(TARGETS["neon"], triple=triple)
-    level = _adjusted(_x86_level(cpu), features.split(","))
-    return replace(TARGETS[LEVELS[level][0]], triple=triple, cpu=level)
+def choose(
+    triple: str | None = None,
+    cpu: str | None = None,
+    features: str = "",
+    precision: Precision = Precision.FLOAT32,
+) -> tuple[Target, ...]:
+    """The slowest first. Without a triple the default is this machine, and with one any CPU."""
+    if triple in LEVELS and triple != "generic":
+        triple, cpu = "x86_64" if triple.startswith("x86") else "aarch64", cpu or triple
+    default = "generic" if features else None if triple else "native"
+    triple, cpu = _normalised(triple or targets.host().triple), cpu or default
+    own = [x for x in LEVELS.values() if TARGETS[x.family].is_x86 == triple.startswith("x86")]
+    extensions = _FLEET_EXTENSIONS.get(precision, ())
+    if cpu is None:
+        return tuple(x.target(triple) for x in own if x.name in _FLEET + extensions)
+    if not isinstance(cpu, str):
+        raise InvalidArgumentError(f"cpu must be names with commas between them, not {cpu!r}")
+    chosen = set()
+    for name in map(str.strip, cpu.split(",")):
+        if name == "native" and not targets.host().triple.startswith(triple.partition("-")[0]):
+            raise InvalidArgumentError(f"this machine is no {triple}; name a CPU other than native")
+        level = _adjusted(_named(name, own), own, features.split(","))
+        while level.is_extension and not extensions and name != level.name:
+            level = LEVELS[level.base]
+        chosen.add(level)
+    return tuple(x.target(triple) for x in own if x in chosen)
 
 
 def baseline(target: Target) -> Target:
     """The least CPU of the target's architecture."""
-    return choose(target.triple)
+    return LEVELS[target.level].chain[0].target(target.triple)
 
 
 def attributes(target: Target) -> str:
     """What tells LLVM the CPU of one function."""
-    return f'"target-cpu"="{target.cpu}" "target-features"="{"" if target.is_x86 else "+neon"}"'
+    return f'"target-cpu"="{target.cpu}" "target-features"="{target.features}"'
 
 
 def _normalised(triple: str) -> str:
@@ -70,26 +84,20 @@ def _normalised(triple: str) -> str:
     return f"{_ARCHITECTURES[architecture]}-unknown-linux-{'musl' if 'musl' in rest else 'gnu'}"
 
 
-def _x86_level(cpu: str) -> str:
+def _named(cpu: str, levels: list[Level]) -> Level:
     if cpu == "native":
-        return _adjusted("x86-64", targets.host().features.split(","))
-    for level, pattern in _X86_CPUS.items():
-        if re.fullmatch(pattern, cpu):
+        return [x for x in levels if all(map(targets.host().has, x.features))][-1]
+    for level in reversed(levels):
+        if cpu == level.name or re.fullmatch(_CPUS[level.name], cpu):
             return level
-    raise InvalidArgumentError(
-        f"{cpu!r} is not an x86-64 CPU that we know; use native or one of {', '.join(LEVELS)}"
-    )
+    kind = "an x86-64" if levels[0].name == "x86-64" else "an AArch64"
+    names = ", ".join(level.name for level in levels)
+    raise InvalidArgumentError(f"{cpu!r} is not {kind} CPU that we know; use native or {names}")
 
 
-def _adjusted(level: str, features: list[str]) -> str:
+def _adjusted(level: Level, levels: list[Level], features: list[str]) -> Level:
     """A level's first feature asks for the level. Turning off any of them rules it out."""
-    given = {feature.strip() for feature in features} | (
-        {"+sse4.2"} if "+avx" in features else set()
-    )
-    found = "x86-64"
-    for name, (_, added) in list(LEVELS.items())[1:]:
-        if any(f"-{feature}" in given for feature in added.split()):
-            break
-        if name <= level or f"+{added.split()[0]}" in given:
-            found = name
-    return found
+    given = {x.strip() for x in features} | ({"+sse4.2"} if "+avx" in features else set())
+    asked = [x for x in levels if x.adds and f"+{x.adds.split()[0]}" in given]
+    highest = max([level, *asked], key=levels.index)
+    return [x for x in highest.chain if given.isdisjoint(f"-{y}" for y in x.features)][-1]

@@ -132,7 +132,7 @@ def text(model: LibraryModel) -> str:
     guard = f"TFN_MODEL_{model.name}_H"
     parts = [
         f"/* The model `{model.name}`, compiled by tfnative for {model.target.triple} "
-        f"({model.target.cpu}). */\n#ifndef {guard}\n#define {guard}\n",
+        f"({model.cpus}). */\n#ifndef {guard}\n#define {guard}\n",
         "#include <stdint.h>\n",
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
         _types(),

@@ -94,25 +94,28 @@ def build(
     entries: Sequence[EntryPoint],
     variables: Variables,
     name: str,
-    target: Target,
+    levels: Sequence[Target],
 ) -> BuiltLibrary:
     unit = _SharingUnit()
     if variables.labels or variables.values:
         variables.settle(graph, entries)
-    unit.module.attributes = cpus.attributes(target)
+    compiled: list[CompiledEntry] = []
     with Progress() as progress:
-        compiled = tuple(
-            _compile(graph, entry, variables, target, unit, f".{number}", progress)
-            for number, entry in enumerate(entries)
-        )
-    model = LibraryModel(name, target, compiled, *_state(compiled, variables, unit))
+        for target in levels:
+            unit.module.attributes = cpus.attributes(target)
+            for entry in entries:
+                unit.suffix = f".{len(compiled)}"
+                compiled.append(
+                    _compile(graph, entry, variables, target, levels[-1], unit, progress)
+                )
+    model = LibraryModel(name, tuple(levels), tuple(compiled), *_state(compiled, variables, unit))
     if unit.weight_bytes > MAX_WEIGHT_BYTES:
         raise UnimplementedError(
             f"the weights take {unit.weight_bytes} bytes, but a library holds {MAX_WEIGHT_BYTES}; "
             "feed the largest as inputs"
         )
-    unit.module.attributes = cpus.attributes(cpus.baseline(target))
-    _add_routines(Routines(unit.module, cpus.baseline(target)), model)
+    unit.module.attributes = cpus.attributes(least := cpus.baseline(levels[0]))
+    _add_routines(Routines(unit.module, least), model)
     return BuiltLibrary(model, unit.module.text(), unit.weights, unit.weight_bytes)
 
 
@@ -120,7 +123,6 @@ def _add_routines(routines: Routines, model: LibraryModel) -> None:
     """The C functions, and whatever they and the entry points call."""
     module = routines.module
     tables.emit(module, model)
-    process.emit_cpu_check(module, model.target.cpu)
     process.emit(routines)
     for routine in c_entry.FUNCTIONS:
         routines.export(routine, f"{model.name}_{routine.__name__}")
@@ -134,12 +136,12 @@ def _compile(
     entry: EntryPoint,
     variables: Variables,
     target: Target,
+    leader: Target,
     unit: Unit,
-    suffix: str,
     progress: Progress,
 ) -> CompiledEntry:
-    given, results = Specialisation(entry.shapes, stored=variables.stored(entry)), _ResultShapes()
-    unit.suffix = suffix
+    given = Specialisation(entry.shapes, stored=variables.stored(entry), leader=leader)
+    results = _ResultShapes()
     try:
         program = compile_request(
             graph, entry.request, given, target, [progress, results, _NoPython()], unit
@@ -166,7 +168,7 @@ def _compile(
     )
     if wide := [port.name for port in outputs if len(port.shape) > abi.MAX_RANK]:
         raise UnimplementedError(f"the output {wide[0]!r} has over {abi.MAX_RANK} axes")
-    return CompiledEntry(entry.name, entry.inputs, outputs, program.interface, suffix)
+    return CompiledEntry(entry.name, entry.inputs, outputs, program.interface, unit.suffix)
 
 
 def _state(

@@ -42,6 +42,9 @@ class VariableStore:
     def names(self) -> list[str]:
         return sorted(self._cells)
 
+    def dtypes(self) -> dict[str, DType]:
+        return {name: cell.dtype for name, cell in self._cells.copy().items()}
+
     def clear(self) -> None:
         self._cells, self._unseeded = {}, set()
 

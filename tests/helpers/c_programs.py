@@ -13,6 +13,7 @@ import pytest
 from tfnative.protos.dtypes import DType
 
 PROGRAMS = Path(__file__).parents[1] / "runtime" / "aot" / "programs"
+ARM_ROOT = Path("/usr/aarch64-linux-gnu")
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 ZIG_CC = [sys.executable, "-m", "ziglang", "cc"]
 
@@ -36,6 +37,18 @@ def gcc(folder, source, *more):
     options = ["-std=c99", *STRICT, "-I.", f"-Wl,-rpath,{folder}", "-o", program]
     output_of(tool("gcc"), *options, source, *more, cwd=folder)
     return program
+
+
+def arm_driver(folder, code):
+    """Build driver.c for AArch64. Gives the emulator's command, and the program."""
+    pytest.importorskip("ziglang")
+    if not (ARM_ROOT / "lib" / "libc.so.6").exists():
+        pytest.skip("needs libc6-arm64-cross")
+    qemu = [tool("qemu-aarch64"), "-L", ARM_ROOT, "-E", f"LD_LIBRARY_PATH={folder}"]
+    options = ["-target", "aarch64-linux-gnu.2.28", "-O2", "-rtlib=none", "-fno-sanitize=undefined"]
+    sources = [PROGRAMS / "driver.c", code, f"-I{folder}", "-lm", "-lpthread"]
+    output_of(*ZIG_CC, *options, *sources, "-o", folder / "driver")
+    return qemu, folder / "driver"
 
 
 def valgrind():

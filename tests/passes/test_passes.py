@@ -3,6 +3,7 @@
 A file starts with type aliases (`!v = tensor<4xf32>`), and each case with `// ----- its name`.
 
     // AFTER: a,b        passes that run first; at the top of a file, for all its cases
+    // PRECISION: name   the default is float32
     // CHECK: text       a later line of the output has this text; {{...}} is a regular expression
     // CHECK-NEXT: text  the next line has it
     // CHECK-NOT: text   no line between the matches around it has it
@@ -16,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from tfnative.compiler.ir.printer import to_text
-from tfnative.compiler.targets import TARGETS
+from tfnative.compiler.targets import TARGETS, Precision
 from tfnative.runtime.tools.opt import PASSES, optimise, read_function
 
 TARGET = TARGETS["avx2"]
@@ -63,7 +64,8 @@ def test_case(name, first, case):
     func = read_function(case)
     optimise(func, first.replace(",", " ").split(), TARGET)
     before = to_text(func)
-    optimise(func, [name], TARGET)
+    precision = Precision(*re.findall(r"// PRECISION: (\w+)", case) or ["float32"])
+    optimise(func, [name], TARGET, precision=precision)
     output = to_text(func)
     assert (output == before) == ("// UNCHANGED" in case), output
     assert re.search("// (CHECK|COUNT|UNCHANGED)", case)

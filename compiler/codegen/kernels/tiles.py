@@ -46,7 +46,7 @@ class InnerLoop:
         a, b = (x if isinstance(x, int) else None for x in (op.a_steps[-1], op.b_steps[-1]))
         sizes = op.height, vectors, op.lanes, len(op.depths)
         dtypes = op.operands[0].dtype, op.operands[1].dtype, op.body.args[0].dtype
-        kernel = MICROKERNELS.get(op.kernel), not target.stand_in
+        kernel = MICROKERNELS.get(op.microkernel), not target.stand_in
         return InnerLoop(dtypes, *sizes, (a, b), unrolled, op.ahead_step, *kernel)
 
     def define(self, module: Module) -> str:
@@ -93,22 +93,26 @@ class InnerLoop:
 
     def _step(self, tile: list[list[StackVariable]], rows: list[Reg], b: Reg) -> None:
         element, lanes, kernel = arithmetic.storage(self.dtypes[1]), self.lanes, self.kernel
-        is_widened = kernel is not None and kernel.left is DType.float32
-        for part in range(1 + is_widened):
+        in_parts = kernel if kernel and kernel.parts > 1 else None
+        for part in range(kernel.parts if kernel else 1):
             vectors = [b.at(element, v * lanes).load(element, lanes) for v in range(self.vectors)]
-            if is_widened:
-                vectors = [products.item(y, DType.bfloat16, part) for y in vectors]
+            if in_parts:
+                vectors = [products.part_of(y, in_parts.right, part) for y in vectors]
             for sums, row in zip(tile, rows, strict=True):
-                x = row.at("float", part).load(vectors[0].element).splat(lanes)
+                if in_parts and in_parts.left is DType.float32:
+                    x = row.at("float", part).load("float").splat(lanes)
+                else:
+                    x = row.load(element).splat(lanes)
+                    x = products.part_of(x, in_parts.left, part) if in_parts else x
                 for total, y in zip(sums, vectors, strict=True):
-                    if kernel and not is_widened:
+                    if kernel:
                         total.set(products.add_products(kernel, self.is_native, total.get(), x, y))
                     else:
                         total.set(x.fma(y, total.get()) if x.is_float else x * y + total.get())
 
 
 def uses_tile_registers(op: Operation, target: Target) -> bool:
-    kernels = (MICROKERNELS.get(tile.kernel) for tile in op.find(loop.Tile))
+    kernels = (MICROKERNELS.get(tile.microkernel) for tile in op.find(loop.Tile))
     return not target.stand_in and any(each and each.block for each in kernels)
 
 

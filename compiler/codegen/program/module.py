@@ -21,7 +21,7 @@ from ....protos.errors import (
 from ...analysis import costs
 from ...dialects import control, loop, mem, state
 from ...ir import Block, Expr, Func, Operation, Return, dims
-from ...native import abi, cells, contexts, handles, library, system
+from ...native import abi, cells, contexts, handles, library, memory, system
 from ...native.interface import Clock, Fault, Interface, ResultInfo, TimedStep
 from ...targets import Target, Tuning
 from ..kernels.tiles import uses_tile_registers
@@ -358,6 +358,8 @@ class _BodyWriter:
         if op.key:
             with variables.refreshing(self.frame, self._shared[op.key], now):
                 self._block(op.body)
+                for slot in sorted({x.slot for x in op.find(mem.Alloc) if x.home == "slot"}):
+                    library.call(self._f, memory.release, self.frame.slot(slot))
         else:
             with self._f.when(context["cached_versions"].ne(now)):
                 self._block(op.body)

@@ -35,7 +35,7 @@ def _describe(op: Operation, target: Target) -> TimedStep:
     if isinstance(op, loop.Kernel) and op.tiled:
         kind = op.tiled
         if tile:
-            kind += " " + instruction(tile.kernel, tile.operands[0].dtype, target)
+            kind += " " + instruction(tile.microkernel, tile.operands[0].dtype, target)
     elif isinstance(op, mem.Copy):
         kind = "copy"
     elif isinstance(op, calls.Call):

@@ -28,6 +28,7 @@ from ..language.subset import (
 )
 from ..memory import new_context, reserve, slots_of
 from . import process
+from .features import best_level
 from .run import SCRATCH_LISTS, Handle, Tensors, find_plan, refuse_unset, run_entry, tell_shapes
 from .state import new_state, release_state
 from .tables import MODEL, PortRow
@@ -44,7 +45,7 @@ def describe() -> Address:
 def error(handle: Handle) -> Address:
     if handle:
         return handle.own.message
-    if process.cpu_fits():
+    if best_level() >= 0:
         return "there is no context: the pointer is null, or there was no memory to make one"
     return start_of(MODEL.unfit)
 
@@ -62,7 +63,8 @@ def context_new(result: Ptr[Handle], sibling: Handle) -> I32:
     if not result:
         return _INVALID
     result[0] = NULL
-    if not process.cpu_fits():
+    level = best_level()
+    if level < 0:
         return FailedPreconditionError.error_code
     handle: Handle = system.calloc(1, sizeof(Handle) + 8 * len(MODEL.plans))
     if not handle:
@@ -70,7 +72,7 @@ def context_new(result: Ptr[Handle], sibling: Handle) -> I32:
     if sibling:
         fetch_add(ref(sibling.state.handles), 1)
     handle.state, handle.threads = sibling.state if sibling else new_state(), 1
-    words = MODEL.longest_list
+    handle.plans, words = MODEL.plans.data + level * len(MODEL.plans), MODEL.longest_list
     handle.own = new_context(8 * SCRATCH_LISTS * words, len(MODEL.variables))
     if not handle.state or not handle.own or not process.start():
         context_free(handle)
@@ -105,7 +107,9 @@ def output_shapes(
     if not handle:
         return _INVALID
     with failures_in(_without_error(handle)):
-        tell_shapes(handle, find_plan(entry, inputs, input_count, outputs, count), inputs, outputs)
+        tell_shapes(
+            handle, find_plan(handle, entry, inputs, input_count, outputs, count), inputs, outputs
+        )
     return handle.own.error
 
 
@@ -115,7 +119,7 @@ def run(
     if not handle:
         return _INVALID
     with failures_in(_without_error(handle)):
-        find_plan(entry, inputs, input_count, outputs, count)
+        find_plan(handle, entry, inputs, input_count, outputs, count)
         run_entry(handle, entry, inputs, outputs)
     return handle.own.error
 

@@ -35,6 +35,7 @@ class Handle(Record):
     """What the header calls a context."""
 
     state: State
+    plans: Ptr[Inline[PlanRow]]  # for this CPU's level
     threads: int
     own: Context  # has the last error, a slot for the copy of each variable, and the six lists
     args: Ptr[Address]
@@ -47,12 +48,17 @@ class Handle(Record):
 
 
 def find_plan(
-    entry: int, inputs: Tensors, input_count: int, outputs: Tensors, output_count: int
+    handle: Handle,
+    entry: int,
+    inputs: Tensors,
+    input_count: int,
+    outputs: Tensors,
+    output_count: int,
 ) -> PlanRow:
     count = len(MODEL.plans)
     if not is_below(entry, count):
         raise InvalidArgumentError(f"there is no entry point {entry}; the model has {count}")
-    plan = MODEL.plans[entry]
+    plan = handle.plans[entry]
     _check_list(b"inputs", len(plan.inputs), inputs, input_count)
     _check_list(b"outputs", len(plan.outputs), outputs, output_count)
     return plan
@@ -102,7 +108,7 @@ def tell_shapes(handle: Handle, plan: PlanRow, inputs: Tensors, outputs: Tensors
 
 
 def run_entry(handle: Handle, entry: int, inputs: Tensors, outputs: Tensors) -> None:
-    plan = MODEL.plans[entry]
+    plan = handle.plans[entry]
     _read_inputs(handle, plan, inputs, True)
     _set_shapes(handle, plan, outputs)
     context = _context(handle, entry)
@@ -128,7 +134,7 @@ def run_entry(handle: Handle, entry: int, inputs: Tensors, outputs: Tensors) -> 
 
 def _context(handle: Handle, entry: int) -> Context:
     """It has two more slots for each output than the code needs."""
-    plan = MODEL.plans[entry]
+    plan = handle.plans[entry]
     if not handle.contexts[entry]:
         handle.contexts[entry] = new_context(plan.arena, plan.slots + 2 * len(plan.outputs))
     context = handle.contexts[entry]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 from ....protos import errors
 from ....protos.dtypes import DType
 from ...codegen.llvm.writer import Module
 from ...ir.printer import quote
 from ...targets import Target
+from ...targets.levels import WORDS, needed_bits
 from .. import abi
 from ..interface import Fault, Interface
 from ..language.subset import Address, Inline, Ptr, Record, Span, linked, record
@@ -61,10 +62,22 @@ class LibraryModel:
     """`cells` begins with those of the `variables`; the rest are hidden from the caller."""
 
     name: str
-    target: Target
-    entries: tuple[CompiledEntry, ...]
+    levels: tuple[Target, ...]  # the slowest first
+    functions: tuple[CompiledEntry, ...]  # all entry points for one level, then for the next
     variables: tuple[TensorPort, ...]
     cells: tuple[Start, ...]
+
+    @property
+    def target(self) -> Target:
+        return self.levels[0]
+
+    @property
+    def cpus(self) -> str:
+        return ",".join(each.level for each in self.levels)
+
+    @property
+    def entries(self) -> tuple[CompiledEntry, ...]:
+        return self.functions[: len(self.functions) // len(self.levels)]
 
     @property
     def weights(self) -> str:
@@ -114,10 +127,16 @@ class StartRow(Record):
 
 
 @record
+class LevelRow(Record):
+    needs: Annotated[Ptr[int], WORDS]  # the bits that `levels.needed_bits` gives
+
+
+@record
 class ModelRow(Record):
     info: Address  # what `describe` gives
     weights: Address
-    plans: Span[Inline[PlanRow]]
+    plans: Span[Inline[PlanRow]]  # of the first level; those of the others follow
+    levels: Span[Inline[LevelRow]]
     variables: Span[Inline[PortRow]]
     starts: Span[Inline[StartRow]]
     lock_order: Span[int]  # of the cells, as runs lock them
@@ -151,21 +170,23 @@ class _Writer:
             [self._text(entry.name), *self._infos(entry.inputs), *self._infos(entry.outputs)]
             for entry in model.entries
         )
-        about: list[_Word] = [VERSION, "tfn_name", self._text(model.target.cpu)]
+        about: list[_Word] = [VERSION, "tfn_name", self._text(model.cpus)]
         info = self._table([[*about, len(model.entries), entries, *self._infos(model.variables)]])
         lists = [ports for entry in model.entries for ports in (entry.inputs, entry.outputs)]
         sizes = [sum(len(port.shape) + 1 for port in ports) for ports in lists]
         row: list[_Word] = [
             info,
             model.weights,
-            *self._span(map(self._plan, model.entries)),
+            self._table(map(self._plan, model.functions)),
+            len(model.entries),
+            *self._span(map(needed_bits, model.levels)),
             *self._span(self._port("variable", port) for port in model.variables),
             *self._span(map(self._start, model.cells)),
             *self._span([number] for _, number in sorted(self._cells.items())),
             max(len(model.cells), *sizes),
             *self._bytes(
-                f"this CPU lacks features of {model.target.cpu}, for which the model was compiled; "
-                "compile it again with a lower --cpu"
+                f"this CPU lacks features of {model.target.level}, for which the model was "
+                "compiled; compile it again with a lower --cpu"
             ),
         ]
         self._table([row], "tfn_model")

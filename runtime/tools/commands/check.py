@@ -24,7 +24,7 @@ from ...graph.variables import Variable
 from ...session.session import Session, executor_of
 from ...session.tables import SavedTable
 from ..terminal import print_json, printable
-from . import feed_flags
+from . import feed_flags, prices
 from .array_files import as_array
 from .model_flags import open_model, open_session
 
@@ -41,11 +41,14 @@ def main(args: Namespace) -> int:
         given, fetches = feed_flags.values(ends, args.feed), ends.fetches(args.fetch)
         feeds = feed_flags.with_the_rest(ends, given, fetches.values())
         with open_session(graph, args) as session:
-            found = check(session, feeds, fetches, args.tolerance)
+            if is_rounded := args.precision in prices.LIMITS:
+                found = prices.measure(session, feeds, fetches, args.tolerance)
+            else:
+                found = check(session, feeds, fetches, args.tolerance)
     if args.json:
         print_json(found)
     else:
-        print(render(found))
+        print((prices.render if is_rounded else render)(found))
     return 0 if found["agrees"] else 1
 
 

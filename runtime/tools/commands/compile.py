@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from ....compiler.targets import Precision
 from ....protos.errors import InvalidArgumentError
 from ...aot import cpus, outputs, tfcompile
 from ...aot.compiling import write_library
@@ -33,7 +34,9 @@ def main(args: Namespace) -> None:
     if bool(args.model) == bool(args.graph):
         raise InvalidArgumentError("name the model once, either as MODEL or with --graph")
     path, files, given = args.model or args.graph, _files(args), _entries(args.ends)
-    target = cpus.choose(args.target, args.cpu, args.target_features)
+    target = cpus.choose(
+        args.target, args.cpu, args.target_features, Precision.named(args.precision)
+    )
     name = args.name or (args.cpp_class and args.cpp_class.strip(":").replace("::", "_"))
     graph = tfcompile.load_graph(path, args.tags) if config else load(path, tags=args.tags)
     with open_session(graph, args) as session:

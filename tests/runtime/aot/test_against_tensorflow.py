@@ -1,21 +1,18 @@
 """C programs against TensorFlow: a CNN, a TF1 LSTM and training, on this machine and on AArch64."""
 
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfnative as tn
-from helpers.c_programs import PROGRAMS, ZIG_CC, drive, gcc, output_of, tool, valgrind
+from helpers.c_programs import arm_driver, drive, gcc, valgrind
 from helpers.graphs import control_flow
 from helpers.oracle import floats, ints
 from helpers.twins import assert_same, imported
 from tfnative.compiler import targets
 
 v1 = tf.compat.v1
-
-ARM_ROOT = Path("/usr/aarch64-linux-gnu")
 
 
 def cnn():
@@ -108,15 +105,9 @@ def test_on_this_machine(recording, tmp_path):
     assert_same(drive([*valgrind(), program], recording.calls), recording.expected)
 
 
-@pytest.mark.skipif(not (ARM_ROOT / "lib" / "libc.so.6").exists(), reason="needs libc6-arm64-cross")
 @pytest.mark.slow
 def test_on_aarch64(recording, tmp_path):
-    pytest.importorskip("ziglang")
-    qemu = [tool("qemu-aarch64"), "-L", ARM_ROOT, "-E", f"LD_LIBRARY_PATH={tmp_path}"]
-    target, program = "aarch64-linux-gnu", tmp_path / "driver"
-    sources = [PROGRAMS / "driver.c", recording.compile(tmp_path, target=target), f"-I{tmp_path}"]
-    options = ["-target", f"{target}.2.28", "-O2", "-rtlib=none", "-fno-sanitize=undefined"]
-    output_of(*ZIG_CC, *options, *sources, "-o", program)
+    qemu, program = arm_driver(tmp_path, recording.compile(tmp_path, target="aarch64-linux-gnu"))
     assert_same(drive([*qemu, program], recording.calls), recording.expected)
 
 

@@ -118,6 +118,8 @@ def test_the_pool_survives_fork_and_unloading(large, tmp_path, monkeypatch, link
         ("x86-64-v2", ["qemu64"], ["Nehalem"]),
         ("x86-64-v3", ["qemu64", "SandyBridge", "Haswell,-fma", "Haswell,-xsave"], ["Haswell"]),
         ("x86-64-v4", ["qemu64", "Haswell"], []),
+        ("x86-64,x86-64-v3,x86-64-v4", [], ["qemu64", "SandyBridge", "Haswell"]),
+        ("x86-64-v2,x86-64-v4", ["qemu64"], ["Haswell"]),
     ],
 )
 def test_a_cpu_without_the_features_gets_an_error(tmp_path, level, refusing, running):
@@ -127,7 +129,7 @@ def test_a_cpu_without_the_features_gets_an_error(tmp_path, level, refusing, run
     for cpu in refusing:
         done = subprocess.run([qemu, "-cpu", cpu, program], input=b"", capture_output=True)
         assert done.returncode == tn.errors.FailedPreconditionError.error_code, cpu
-        assert f"lacks features of {level}" in done.stderr.decode()
+        assert f"lacks features of {level.split(',')[0]}," in done.stderr.decode()
     for cpu in running:
         assert_same(drive([qemu, "-cpu", cpu, program], [(0, x)]), [[mlp(x)]])
 

@@ -189,7 +189,7 @@ def test_an_input_that_decides_a_rank_is_refused():
     ],
 )
 def test_targets(given, triple, cpu):
-    target = cpus.choose(*given)
+    target = cpus.choose(*given)[0]
     assert (target.triple, target.cpu) == (triple, cpu)
 
 

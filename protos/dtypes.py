@@ -21,7 +21,8 @@ REFERENCE_OFFSET = 100  # a reference dtype's number is its base's plus this
 class DType(Enum):
     """An element type: its number in TensorFlow's `DataType`, its kind and its size in bytes.
 
-    Kinds are NumPy's letters (b, i, u, f, c), with q for quantised integers and O for the rest.
+    Kinds are NumPy's letters (b, i, u, f, c), with q for the codes of quantised integers and of
+    8-bit floats, and O for the rest.
     """
 
     float32 = (1, "f", 4)
@@ -47,6 +48,8 @@ class DType(Enum):
     variant = (21, "O", 8)
     uint32 = (22, "u", 4)
     uint64 = (23, "u", 8)
+    float8_e5m2 = (24, "q", 1)
+    float8_e4m3fn = (25, "q", 1)
     unknown = (0, "O", 8)  # the result of an op whose signature we do not have
 
     def __init__(self, number: int, kind: str, itemsize: int) -> None:
@@ -69,8 +72,8 @@ class DType(Enum):
 
     @property
     def exposed(self) -> DType:
-        """That in which such tensors are fed and fetched. NumPy lacks bfloat16."""
-        return DType.float32 if self is DType.bfloat16 else self
+        """That in which such tensors are fed and fetched. NumPy lacks bfloat16 and float8."""
+        return DType.float32 if self.name.startswith(("bfloat", "float8")) else self
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -105,7 +108,8 @@ _NUMPY: dict[DType, np.dtype[Any]] = {
 }
 _NUMPY[DType.string] = np.dtype(object)
 _BY_NUMPY = {numpy: each for each, numpy in _NUMPY.items()}
-_NUMPY.update({each: np.dtype(each.name[1:]) for each in DType if each.kind == "q"})
+_NUMPY.update({each: np.dtype(each.name[1:]) for each in DType if each.name[0] == "q"})
+_NUMPY.update(dict.fromkeys((DType.float8_e5m2, DType.float8_e4m3fn), np.dtype(np.uint8)))
 
 
 def string_array(value: Any) -> Array:

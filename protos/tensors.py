@@ -156,6 +156,8 @@ def to_bytes(array: Array, dtype: DType) -> Array:
 
 def listed_values(proto: Message, dtype: DType) -> Array:
     """The values in a TensorProto's typed list, as they stand."""
+    if proto.float8_val:
+        return np.frombuffer(proto.float8_val, np.uint8)
     field, item = _LISTS.get(dtype, _INT_LIST)
     listed = getattr(proto, field)
     values: Array = np.fromiter(listed, item, len(listed))

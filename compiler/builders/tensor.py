@@ -12,6 +12,7 @@ from ..dialects import prim
 from ..dialects.elementwise import Name, Reducer
 from ..dialects.primitive import Primitive
 from ..ir import Dim, Expr, Operation, Shape, Type, Value, dims
+from . import float8
 
 
 class TensorSource(Protocol):
@@ -217,6 +218,10 @@ class Tensor:
     # Elementwise
 
     def cast(self, dtype: DType) -> Tensor:
+        if dtype is not self.dtype and self.dtype in float8.FORMATS:
+            return float8.decoded(self).cast(dtype)
+        if dtype is not self.dtype and dtype in float8.FORMATS:
+            return float8.encoded(self.cast(DType.float32), dtype)
         return (
             self if dtype is self.dtype else self.builder.prim(prim.conversion("cast", dtype), self)
         )

@@ -24,6 +24,7 @@ declare("While StatelessWhile", "input: *T -> output: *T")
 declare("If StatelessIf", "cond: Tcond, input: *Tin -> output: *Tout")
 declare("Case StatelessCase", "branch_index: int32, input: *Tin -> output: *Tout")
 declare("PartitionedCall StatefulPartitionedCall", "args: *Tin -> output: *Tout")
+declare("BatchFunction", "in_tensors: *Tin, captured_tensors: *Tcaptured -> out_tensors: *Tout")
 declare("SymbolicGradient", "input: *Tin -> output: *Tout")
 
 

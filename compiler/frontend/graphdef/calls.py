@@ -204,6 +204,7 @@ def _write_while(call: Call) -> dict[int, Value]:
 CALLERS: dict[str, Callable[[Call], dict[int, Value]]] = {
     "PartitionedCall": _write_call,
     "StatefulPartitionedCall": _write_call,
+    "BatchFunction": _write_call,
     "SymbolicGradient": _write_symbolic_gradient,
     "If": _write_if,
     "StatelessIf": _write_if,

@@ -16,7 +16,7 @@ _SCOPES = {
     "cond": "cond/",
     "body": "body/",
 }
-_CALLERS = "PartitionedCall", "If", "While", "Case"
+_CALLERS = "PartitionedCall", "BatchFunction", "If", "While", "Case"
 
 
 def callees(node: Node, library: FunctionLibrary) -> Iterator[tuple[str, FunctionRef]]:

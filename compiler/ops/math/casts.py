@@ -6,11 +6,13 @@ from ....protos.dtypes import DType
 from ....protos.errors import UnimplementedError
 from ...builders.builder import Builder
 from ...builders.complexes import Pair
+from ...builders.float8 import FORMATS
 from ...builders.tensor import Tensor
 from ...dialects.elementwise import PART_OF
 from ..gradients import Backward, Gradients, Sym, gradient, no_gradient
 from ..registry import op
 
+_CASTABLE = "bool number quantized"
 _FRACTION_BITS = {DType.bfloat16: 7, DType.float16: 10, DType.float32: 23, DType.float64: 52}
 
 
@@ -19,9 +21,9 @@ def bits_of(x: Tensor) -> Tensor:
     return x.bitcast(DType[f"uint{8 * x.dtype.itemsize}"])
 
 
-@op("Cast", "x: SrcT -> y: DstT", exact=True, SrcT="bool number", DstT="bool number")
+@op("Cast", "x: SrcT -> y: DstT", exact=True, SrcT=_CASTABLE, DstT=_CASTABLE)
 def cast(b: Builder, x: Tensor, *, DstT: DType, Truncate: bool = False) -> Tensor:
-    if x.dtype is not DstT and "O" in (x.dtype.kind, DstT.kind):
+    if x.dtype is not DstT and any(y.kind == "q" and y not in FORMATS for y in (x.dtype, DstT)):
         raise UnimplementedError(f"there is no cast from {x.dtype} to {DstT}")
     if Truncate and "c" in (x.dtype.kind, DstT.kind):
         part = PART_OF.get(DstT, DstT)

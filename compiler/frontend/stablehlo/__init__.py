@@ -1,0 +1,1 @@
+"""StableHLO, as JAX exports it inside an XlaCallModule node, lowered to primitives."""

@@ -1,0 +1,90 @@
+"""A module's entry, and the ops that call: loops, branches, functions and custom calls."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ....protos.dtypes import DType
+from ....protos.errors import InvalidArgumentError, UnimplementedError
+from ...builders.lowering import Lowering
+from ...builders.tensor import Tensor
+from ...dialects import control
+from ...ir import Block, dims
+from . import arithmetic, indexing, products, reductions  # noqa: F401 (they register their rules)
+from .bytecode import Region, Value
+from .interpreter import Interpreter, Step, check_supported, rule
+from .vhlo import Module
+
+
+def lower_module(b: Lowering, text: str, args: Sequence[Tensor]) -> list[Tensor]:
+    """The results of `main`. Tokens, which only order effects, are neither given nor taken."""
+    try:
+        module = Module(text.encode("utf-8", "surrogateescape"))
+        check_supported(module)
+        main = module.functions["main"]
+
+        def is_token(x: Value) -> bool:
+            return (type := module.type(x)) is not None and type.shape is None
+
+        tokens = [b.constant(False) for x in main.args if is_token(x)]
+        results = Interpreter(b, module).run(main, [*tokens, *args])
+        return [x for x, y in zip(results, main.ops[-1].operands, strict=True) if not is_token(y)]
+    except (ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(
+            f"its StableHLO module is malformed ({error!r:.200}); export the model again"
+        ) from error
+
+
+rule("call")(lambda step, *xs: step.run(step.function(step["callee"]), *xs))
+rule("composite")(lambda step, *xs: step.run(step.function(step["decomposition"]), *xs))
+rule("create_token after_all")(lambda step, *_: step.b.constant(False))
+rule("optimization_barrier builtin.unrealized_conversion_cast")(lambda step, *xs: xs)
+rule("@Sharding @LayoutConstraint @annotate_device_placement")(lambda step, *xs: xs)
+rule("sdy.sharding_constraint sdy.reshard @xla.sdy.FuncResultSharding")(lambda step, *xs: xs)
+
+
+@rule("@shape_assertion")
+def shape_assertion(step: Step, holds: Tensor, *values: Tensor) -> list[Tensor]:
+    message = step["error_message"].replace("{}", "{ }")
+    shown = [values[int(number)] for number in re.findall(r"\{(\d+)\}", message)]
+    step.b.require(holds, re.sub(r"\{\d+\}", "{}", message), *shown)
+    return []
+
+
+@rule("while")
+def while_loop(step: Step, *starts: Tensor) -> list[Tensor]:
+    b, (condition, body) = step.b, step.op.regions
+
+    def iteration(*xs: Tensor) -> list[Tensor]:
+        pairs = zip(step.run(body, *xs), starts, strict=True)
+        return [b.with_shape(x, start.shape, "a value in a loop") for x, start in pairs]
+
+    return b.loop(starts, lambda *xs: step.run(condition, *xs)[0], iteration)
+
+
+@rule("case")
+def case(step: Step, index: Tensor) -> list[Tensor]:
+    """Any index out of range stands for the last branch."""
+    count = len(step.op.regions)
+    return _choose(step, ((index >= 0) & (index < count)).select(index, count - 1), step.op.regions)
+
+
+rule("if")(lambda step, holds: _choose(step, (~holds).cast(DType.int32), step.op.regions))
+
+
+def _choose(step: Step, index: Tensor, regions: Sequence[Region]) -> list[Tensor]:
+    b, half = step.b, len(regions) // 2
+    if (known := index.constant) is not None or not half:
+        return step.run(regions[0 if known is None else int(known)])
+    blocks, outside, shapes = [Block(), Block()], b.assumptions.symbols() | b.entry, None
+    for block, start, some in zip(blocks, (0, half), (regions[:half], regions[half:]), strict=True):
+        with b.inside(block):
+            xs = _choose(step, index - start, some)
+            shapes = shapes or [x.shape for x in xs]
+            pairs = zip(xs, shapes, strict=True)
+            xs = [b.with_shape(x, shape, "a branch's result") for x, shape in pairs]
+            b.op(control.Yield(), xs)
+    if not dims.symbols(*(size for x in xs for size in x.shape)) <= outside:
+        raise UnimplementedError("in its module, the shape of a branch's result depends on data")
+    return b.op(control.If(), [index < half], [x.type for x in xs], blocks)

@@ -1,0 +1,87 @@
+"""XLA's own ops, which TensorFlow runs only in compiled functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...protos.dtypes import DType
+from ...protos.errors import UnimplementedError
+from ..builders.builder import Builder
+from ..builders.tensor import Tensor
+from ..ir import Dim, dims
+from .gradients import Backward, Gradients, Sym, gradient, refuse_gradient
+from .registry import op
+
+MAX_CALL_VERSION = 10
+
+
+def _clamped(b: Builder, x: Tensor, starts: Sequence[Tensor], sizes: Sequence[Dim]) -> list[Dim]:
+    """The index of a box of `sizes`, which is moved to lie inside `x`."""
+    b.require(int(len(starts) == len(sizes) == x.rank), "it needs a start and a size for each axis")
+    index = dims.indices(x.rank)
+    for axis, (start, size, whole) in enumerate(zip(starts, sizes, x.shape, strict=True)):
+        b.require(dims.le(b.as_size(size), whole), "a slice of {} does not fit in {}", size, whole)
+        if size != whole:
+            index[axis] += b.integer(start.cast(DType.int64).min(whole - size).max(0))
+    return index
+
+
+def clamped_slice(b: Builder, x: Tensor, starts: Sequence[Tensor], sizes: Sequence[Dim]) -> Tensor:
+    return x.view(sizes, _clamped(b, x, starts, sizes))
+
+
+def clamped_update(b: Builder, x: Tensor, values: Tensor, starts: Sequence[Tensor]) -> Tensor:
+    return x.update(values, _clamped(b, x, starts, values.shape))
+
+
+def _starts(b: Builder, x: Tensor, starts: Tensor) -> list[Tensor]:
+    starts = b.with_shape(starts, [x.rank], "the start indices")
+    return [starts.at(axis) for axis in range(x.rank)]
+
+
+@op(
+    "XlaDynamicSlice",
+    "input: T, start_indices: Tindices, size_indices: Tindices -> output: T",
+    exact=True,
+)
+def dynamic_slice(b: Builder, x: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
+    return clamped_slice(b, x, _starts(b, x, starts), b.sizes(sizes))
+
+
+@op("XlaDynamicUpdateSlice", "input: T, update: T, indices: Tindices -> output: T", exact=True)
+def dynamic_update_slice(b: Builder, x: Tensor, values: Tensor, starts: Tensor) -> Tensor:
+    return clamped_update(b, x, values, _starts(b, x, starts))
+
+
+@gradient("XlaDynamicSlice")
+def dynamic_slice_gradient(d: Backward, x: Sym, starts: Sym, sizes: Sym) -> Gradients:
+    return d.XlaDynamicUpdateSlice(d.ZerosLike(x), d.dy, starts)
+
+
+@gradient("XlaDynamicUpdateSlice")
+def dynamic_update_slice_gradient(d: Backward, x: Sym, values: Sym, starts: Sym) -> Gradients:
+    covered = d.XlaDynamicSlice(d.dy, starts, values.shape.cast(starts.dtype))
+    return d.XlaDynamicUpdateSlice(d.dy, d.ZerosLike(values), starts), covered
+
+
+@op("XlaCallModule", "args: *Tin -> output: *Tout", exact=True)
+def call_module(
+    b: Builder,
+    xs: list[Tensor],
+    *,
+    version: int,
+    module: str,
+    platforms: tuple[str, ...] = (),
+    dim_args_spec: tuple[str, ...] = (),
+) -> list[Tensor]:
+    """The arguments of the module, to which the StableHLO front end then applies it."""
+    if version > MAX_CALL_VERSION or dim_args_spec:
+        raise UnimplementedError(
+            f"it follows version {version} of XlaCallModule, but tfnative knows versions 3 to "
+            f"{MAX_CALL_VERSION}; export the model with another release of JAX"
+        )
+    chosen = platforms.index("CPU") if "CPU" in platforms else 0
+    return [b.constant(chosen, DType.int32), *xs] if platforms[1:] else xs
+
+
+refuse_gradient("XlaCallModule")

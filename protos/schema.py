@@ -1,7 +1,8 @@
 """TensorFlow's messages, built from a table into a descriptor pool of our own.
 
 They are wire- and text-compatible with TensorFlow's. Fields that only steer TensorFlow's own
-runtime (GPU options, object graphs) are left out: the binary form keeps them as unknown fields.
+runtime (GPU options, most of object graphs) are left out: the binary form keeps them as unknown
+fields.
 """
 
 from __future__ import annotations
@@ -105,7 +106,17 @@ MESSAGES = {
         9 aggregation VariableAggregation""",
     "SaveSliceInfoDef": """1 full_name string, 2 full_shape int64[], 3 var_offset int64[],
         4 var_shape int64[]""",
+    "SavedObjectGraph": "1 nodes SavedObject[], 2 concrete_functions string>SavedConcreteFunction",
+    "SavedObject": """1 children ObjectReference[], 6 function SavedFunction,
+        7 variable SavedVariable""",
+    "ObjectReference": "1 node_id int32, 2 local_name string",
+    "SavedFunction": "1 concrete_functions string[]",
+    "SavedConcreteFunction": "2 bound_inputs int32[]",
+    "SavedVariable": "3 trainable bool",
     # Checkpoints
+    "TrackableObjectGraph": "1 nodes TrackableObject[]",
+    "TrackableObject": "2 attributes SerializedTensor[]",
+    "SerializedTensor": "1 name string, 3 checkpoint_key string",
     "BundleHeaderProto": """1 num_shards int32, 2 endianness BundleHeaderProto.Endianness,
         3 version VersionDef""",
     "BundleEntryProto": """1 dtype DataType, 2 shape TensorShapeProto, 3 shard_id int32,

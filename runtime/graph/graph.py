@@ -99,7 +99,17 @@ class Graph(GraphHandle):
 
     def variable(self, initial_value: Any, dtype: Any = None, name: str | None = None) -> Output:
         """The handle of a variable that `run_init` sets. An op that needs a value reads it."""
-        return cast(Output, op_builder.variable(self, initial_value, dtype, name))
+        made = cast(Output, op_builder.variable(self, initial_value, dtype, name))
+        if node_of(made.op).attr("dtype").kind == "f":
+            self._store.own_variables.append(made.op.name)
+        return made
+
+    def trainable_variables(self) -> list[Output]:
+        """Those that the model's author marked so, and those of floats that `variable` has made.
+
+        A bare GraphDef marks none.
+        """
+        return [Output(Operation(self, name), 0) for name in variables.trainable_nodes(self._store)]
 
     def add_initializer(self, operation: Operation | Output) -> None:
         """Has `Session.run_init` run this node, after those that were added before."""

@@ -25,6 +25,7 @@ from .handles import NodeHandle, TensorHandle, node_of
 from .op_builder import add_variable
 
 Rate: TypeAlias = "float | Output"
+MAX_GATHERS = 1024  # from one table; with more, its gradient stays dense
 
 
 def sgd(
@@ -49,7 +50,10 @@ def momentum(
     gradients: Sequence[Output] | None = None,
     name: str | None = None,
 ) -> Operation:
-    """`velocity = momentum * velocity + gradient`, then `w -= learning_rate * velocity`."""
+    """`velocity = momentum * velocity + gradient`, then `w -= learning_rate * velocity`.
+
+    As in TensorFlow, of a table that is only gathered from, only the gathered rows move.
+    """
     method = _Method(
         "momentum", "Momentum", ("velocity",), ("learning_rate", "gradient", "momentum")
     )
@@ -108,11 +112,13 @@ def _step(
         if gradients is None:  # last of all that can fail, since it may change a loop for good
             gradients = loss.graph.add_gradients([loss], variables, prefix=f"{name}/gradients")
         values = [editor.tensor(x, f"{name}/gradient") for x in gradients]
+        parts = [step.gradient_inputs(x) for x in values]
+        values = [x for each in parts for x in each.values()]
         waits = [x.op for x in (loss, *values, *(y for x in scalars.values() for y in x.values()))]
         ready = editor.node("NoOp", f"{name}/ready", [], controls=dict.fromkeys(waits))
         updates = [
-            step.update(variable, own, scalars[_dtype(variable)] | {"gradient": value}, ready)
-            for variable, own, value in zip(variables, slots, values, strict=True)
+            step.update(variable, own, scalars[_dtype(variable)] | gradient, ready)
+            for variable, own, gradient in zip(variables, slots, parts, strict=True)
         ]
         made = editor.node("NoOp", name, [], controls=updates + step.counts(ready))
         editor.store.initializers.update(dict.fromkeys(step.initializers))
@@ -209,6 +215,39 @@ class _TrainingStep:
         self._counters.append([counter, number])
         return number
 
+    def gradient_inputs(self, gradient: TensorHandle) -> dict[str, TensorHandle]:
+        """The gradient of gathers is given as some rows and their distinct `indices`.
+
+        Adam moves every row at every step, and so takes the whole gradient.
+        """
+        sums = [] if self._method.powers else _segment_sums(gradient)
+        if not sums:
+            return {"gradient": gradient}
+        rows, indices = [], []
+        for values, ids, _ in (each.inputs for each in sums):
+            ids = self._op("Cast", "indices", ids, DstT=DType.int64)
+            shape = self._op("Shape", "shape", values)
+            inner = self._op(
+                "Slice",
+                "inner",
+                shape,
+                self._op("Pack", "rank", [self._op("Rank", "rank", ids)]),
+                [-1],
+            )
+            shape = self._op(
+                "ConcatV2",
+                "shape",
+                [self._op("Pack", "size", [self._op("Size", "size", ids)]), inner],
+                0,
+            )
+            rows.append(self._op("Reshape", "rows", values, shape))
+            indices.append(self._op("Reshape", "indices", ids, [-1]))
+        joined = [self._op("ConcatV2", "joined", x, 0) if x[1:] else x[0] for x in (rows, indices)]
+        distinct = self._op("Unique", "distinct", joined[1])
+        count = self._op("Size", "size", distinct)
+        total = self._op("UnsortedSegmentSum", "sums", joined[0], distinct.op.output(1), count)
+        return {"gradient": total, "indices": distinct}
+
     def counts(self, ready: NodeHandle) -> list[NodeHandle]:
         name = f"{self._name}/count"
         return [self._editor.node("AssignVariableOp", name, x, {}, [ready]) for x in self._counters]
@@ -220,7 +259,37 @@ class _TrainingStep:
         inputs: Mapping[str, TensorHandle],
         ready: NodeHandle,
     ) -> NodeHandle:
-        type = "Resource" * (variable.op.type == "VarHandleOp") + f"Apply{self._method.op}"
+        prefix = "Resource" * (variable.op.type == "VarHandleOp")
         name = self._editor.name(None, f"{self._name}/{_label(variable)}/update")
-        operands = [variable, *slots, *(inputs[key] for key in self._method.inputs)]
-        return self._editor.node(type, name, operands, {"T": _dtype(variable)}, [ready])
+        type, keys, attrs = (
+            f"Apply{self._method.op}",
+            list(self._method.inputs),
+            {"T": _dtype(variable)},
+        )
+        if "indices" in inputs and not slots:
+            change = self._op("Mul", "change", inputs["gradient"], inputs["learning_rate"])
+            type, keys, inputs, attrs = (
+                "ScatterSub",
+                ["indices", "change"],
+                {**inputs, "change": change},
+                {},
+            )
+        elif "indices" in inputs:
+            type = f"Sparse{type}"
+            keys.insert(keys.index("gradient") + 1, "indices")
+        operands = [variable, *slots, *(inputs[key] for key in keys)]
+        return self._editor.node(prefix + type, name, operands, attrs, [ready])
+
+
+def _segment_sums(gradient: TensorHandle) -> list[Operation]:
+    """Those that `gradient` is the sum of, or none if it has another term."""
+    found, pending = [], [Operation(gradient.op.graph, gradient.op.name)]
+    while pending and len(found) + len(pending) <= MAX_GATHERS:
+        op = pending.pop()
+        if op.type in ("Identity", "AddN", "AddV2") and not op.control_inputs:
+            pending += [x.op for x in op.inputs]
+        elif op.type == "UnsortedSegmentSum":
+            found.append(op)
+        else:
+            return []
+    return [] if pending else found

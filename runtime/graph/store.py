@@ -24,6 +24,7 @@ class GraphStore:
         self.assets: dict[bytes, bytes] = {}  # likewise its other files, by their paths
         self.lock = lock or forking.new_lock()
         self.initializers: dict[str, None] = {}  # the nodes that `add_initializer` was given
+        self.own_variables: list[str] = []  # those of floats that `Graph.variable` has made
         self.name_counts: dict[str, int] = {}  # where the search for a free name goes on
         self.shapes: Any = None  # what shape inference has found so far
         self.is_closed = False

@@ -16,6 +16,7 @@ from ...protos.dtypes import DType
 from ...protos.saver import ASSIGN_OPS, VARIABLE_OPS, attribute, shared_name
 from ...protos.schema import Message
 from ...protos.values import PartialShape
+from .object_graph import bound_variables
 from .store import GraphStore
 
 
@@ -73,7 +74,7 @@ def initializers(graph: GraphStore) -> tuple[list[str], bool]:
             variable
             for collection in (("variables", "local_variables") if meta_graph else ())
             for variable in saved_model.variables(meta_graph, collection)
-            if variable.initializer_name
+            if variable.initializer_name and not _is_idle(table, variable.initializer_name)
         ]
         names = [each.initializer_name for each in listed]
         if not names and "init" in table:
@@ -85,6 +86,23 @@ def initializers(graph: GraphStore) -> tuple[list[str], bool]:
             names += [x for name in others if (x := warm.get(name, f"{name}/Assign")) in table]
         added = graph.initializers
         return [*(name for name in names if name not in added), *added], bool(listed)
+
+
+def _is_idle(table: NodeTable, name: str) -> bool:
+    return name in table and table.node(name).op == "NoOp" and not table.node(name).controls
+
+
+def trainable_nodes(graph: GraphStore) -> dict[str, None]:
+    """As a model's object graph or collection marks them, and those of `Graph.variable`."""
+    with graph.opened() as table:
+        meta_graph, names = graph.model.meta_graph if graph.model else None, []
+        if meta_graph:
+            bound = sorted(bound_variables(meta_graph).items(), key=lambda item: item[1].number)
+            listed = saved_model.variables(meta_graph, "trainable_variables")
+            names = [name for name, x in bound if x.is_trainable]
+            names += [] if bound else [x.variable_name.partition(":")[0] for x in listed]
+        names += graph.own_variables
+        return {x: None for x in names if x in table and table.node(x).op in VARIABLE_OPS}
 
 
 def _warm_starts(table: NodeTable) -> dict[str, str]:

@@ -19,6 +19,7 @@ from ...protos.dtypes import Array, DType
 from ...protos.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from ...protos.saver import MUTABLE_TABLE_OPS, VARIABLE_OPS, Place, default_places
 from ...protos.schema import NodeDef
+from ..graph import object_graph
 from ..graph.store import GraphStore
 from ..graph.variables import Variable
 from ..jit import native
@@ -43,6 +44,7 @@ class _Bindings:
             if meta_graph.saver_def.restore_op_name:
                 self.saver = SaverPlan(model.graph_def, meta_graph.saver_def, self.variables)
         self.restores = self.saver.restores() if self.saver else {}
+        self.objects = self._by_objects(graph)
         self.saved_tables = self.saver.tables() if self.saver else []
         self.tables = list({x.name: x for x in (*mutable[::-1], *self.saved_tables)}.values())
         self.local = {each.variable_name.partition(":")[0] for each in local}
@@ -55,6 +57,23 @@ class _Bindings:
         self.by_name = default_places(storable, defined + local)
         self.other = {
             node: x for node, x in self.by_name.items() if self.variables[node].name not in covered
+        }
+
+    def _by_objects(self, graph: GraphStore) -> dict[str, Place]:
+        """The variables that only the object graph ties to the model's checkpoint."""
+        if not (graph.model and graph.checkpoint) or self.variables.keys() <= self.restores.keys():
+            return {}
+        bound = object_graph.bound_variables(graph.model.meta_graph).items()
+        left = {
+            node: x.number
+            for node, x in bound
+            if node in self.variables and node not in self.restores
+        }
+        keys = object_graph.checkpoint_keys(graph.checkpoint) if left else {}
+        return {
+            node: Place(keys[x], "", self.variables[node].dtype)
+            for node, x in left.items()
+            if x in keys
         }
 
     def is_required(self, node: str) -> bool:
@@ -81,9 +100,18 @@ class _Bindings:
 
 def save(graph: GraphStore, store: VariableStore, prefix: StrPath) -> None:
     """Write the variables as they are at one moment."""
+    write_checkpoint(prefix, entries(graph, store, prefix), as_latest=True)
+
+
+def entries(
+    graph: GraphStore, store: VariableStore, prefix: StrPath, with_others: bool = True
+) -> list[BundleEntry]:
+    """Those of the model's own checkpoint, and `with_others` the variables that it lacks."""
     plan = _Bindings(graph)
     saves = plan.saver.saves() if plan.saver else {}
-    other = {place: node for node, place in plan.with_free_keys(saves).items()}
+    saves |= {place: Formula.of(node) for node, place in plan.objects.items()}
+    free = plan.with_free_keys(saves) if with_others else {}
+    other = {place: node for node, place in free.items() if node not in plan.objects}
     saves |= {place: Formula.of(node) for place, node in other.items()}
     values = plan.values(store, list(saves.values()), plan.tables)
     for place, formula in list(saves.items()):
@@ -91,13 +119,16 @@ def save(graph: GraphStore, store: VariableStore, prefix: StrPath) -> None:
             is_optional = place in other and not plan.is_required(node)
             if not is_optional and plan.variables[node].dtype is not DType.string:
                 remedy = "call run_init() or restore() first"
-                raise _unset(f"save {path_text(prefix)}", node, remedy)
+                raise unset(f"save {path_text(prefix)}", node, remedy)
             saves.pop(place, None)
     results = evaluate(saves, values, plan.variables)
     for table in plan.tables:
         results[table.keys], results[table.values] = table.entries(values.get(table.name))
-    entries = [BundleEntry(x.key, value, x.slice_spec, x.dtype) for x, value in results.items()]
-    write_checkpoint(prefix, entries, as_latest=True)
+    if plan.objects and not plan.saver and (source := graph.checkpoint):
+        written = {place.key for place in results}
+        rest = (key for key in source.names() if key not in written)
+        results |= {Place(key, "", stored_dtype(source, key)): source.read(key) for key in rest}
+    return [BundleEntry(x.key, value, x.slice_spec, x.dtype) for x, value in results.items()]
 
 
 def restore(graph: GraphStore, store: VariableStore, path: StrPath) -> None:
@@ -119,6 +150,11 @@ def restore(graph: GraphStore, store: VariableStore, path: StrPath) -> None:
             saves = plan.saver.saves()
         restores = {node: _as_saved(node, each, saves, reader) for node, each in restores.items()}
         other = plan.with_free_keys(saves)
+    other = other | {
+        node: place
+        for node, place in plan.objects.items()
+        if node not in other or other[node].key not in reader
+    }
     _restore(plan, restores | {node: Formula.of(x) for node, x in other.items()}, store, reader)
 
 
@@ -140,12 +176,12 @@ def restore_saved_model(graph: GraphStore, store: VariableStore) -> None:
     model = graph.model
     if not (model and model.folder and model.meta_graph):
         return
-    if model.meta_graph.saver_def.restore_op_name and (
-        (plan := _Bindings(graph)).restores or plan.saved_tables
-    ):
+    plan = _Bindings(graph)
+    if plan.restores or plan.saved_tables or plan.objects:
         native.prepare_support()
         reader = graph.checkpoint or CheckpointReader(model.folder / saved_model.CHECKPOINT_PREFIX)
-        _restore(plan, plan.restores, store, reader)
+        bound = {node: Formula.of(place) for node, place in plan.objects.items()}
+        _restore(plan, plan.restores | bound, store, reader)
 
 
 def _restore(
@@ -158,8 +194,10 @@ def _restore(
     }
     leaves = plan.values(store, list(restores.values()))
     for node, formula in restores.items():
-        if unset := [each for each in formula.variables if each not in leaves]:
-            raise _unset(f"restore {reader!r}", unset[0], "the saver reads it, so run_init() first")
+        if lacking := [each for each in formula.variables if each not in leaves]:
+            raise unset(
+                f"restore {reader!r}", lacking[0], "the saver reads it, so run_init() first"
+            )
         for place in formula.places:
             if (dtype := stored_dtype(reader, place.key)) is not place.dtype:
                 wanted = f"saved as {place.dtype}" if formula.nodes else place.dtype
@@ -190,7 +228,7 @@ def _restore(
     )
 
 
-def _unset(action: str, node: str, remedy: str) -> FailedPreconditionError:
+def unset(action: str, node: str, remedy: str) -> FailedPreconditionError:
     return FailedPreconditionError(
         f"cannot {action}: the variable {node!r} has no value; {remedy}", node
     )

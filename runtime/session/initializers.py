@@ -40,13 +40,13 @@ def run_init(graph: GraphStore, store: VariableStore, run: Run) -> None:
     _run(graph, store, run, names)
     with graph.opened() as table:
         is_filled = graph.model and graph.model.folder
-        fills = [] if is_filled else [node.name for node in table if _fills_table(table, node)]
+        fills = [] if is_filled else [node.name for node in table if fills_table(table, node)]
     for name in fills:
         with suppress(OpError):  # it may wait for feeds; a lookup then says to run it
             run([name], {})
 
 
-def _fills_table(table: NodeTable, node: Node) -> bool:
+def fills_table(table: NodeTable, node: Node) -> bool:
     is_static = bool(node.inputs) and table.node(node.inputs[0].node).op.startswith("HashTable")
     return is_static and node.op.startswith(("InitializeTable", "LookupTableImport"))
 

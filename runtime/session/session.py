@@ -117,6 +117,21 @@ class Session:
         with self._lifetime.operation(), signals.deferred():
             checkpoints.save(self._store, self._variables, prefix)
 
+    def export(
+        self,
+        folder: StrPath,
+        signatures: Mapping[str, tuple[Mapping[str, Any], Mapping[str, Any]]] | None = None,
+    ) -> None:
+        """Write a SavedModel with the present variables. A failure leaves the old one whole.
+
+        `signatures` gives each one's inputs and outputs, as dicts from keys to tensors. The default
+        is the SavedModel that the graph was loaded from.
+        """
+        from .export import export
+
+        with self._lifetime.operation(), signals.deferred():
+            export(self._graph, self._executor, folder, signatures)
+
     def restore(self, prefix: StrPath) -> None:
         """Set the variables from a checkpoint. If it is damaged or does not fit, none changes."""
         with self._lifetime.operation(), signals.deferred():

@@ -133,7 +133,10 @@ elementwise("sign", lambda x: sign(Builder.of(x), x))
 elementwise("round_nearest_afz", lambda x: half_away(x.widened()).cast(x.dtype))
 elementwise("is_finite", lambda x: is_finite(Builder.of(x), x))
 elementwise("real", lambda x: x.apply("real") if x.dtype.kind == "c" else x)
-elementwise("imag", lambda x: x.apply("imag") if x.dtype.kind == "c" else x.builder.full(x.shape, 0, x.dtype))
+elementwise(
+    "imag",
+    lambda x: x.apply("imag") if x.dtype.kind == "c" else x.builder.full(x.shape, 0, x.dtype),
+)
 elementwise("select", Tensor.select)
 elementwise("clamp", lambda low, x, high: x.max(low).min(high))
 elementwise("shift_left", lambda x, y: _shift(x, y, "shl"))
@@ -158,7 +161,9 @@ def compare(step: Step, *xs: Tensor) -> Tensor:
         xs = tuple(map(total_order, xs))
     elif xs[0].dtype is DType.bool:
         xs = tuple(x.cast(DType.int32) for x in xs)
-    found: Tensor = _RELATIONS[step["comparison_direction"]](*(xs if step.spread else step.b.same_shape(*xs)))
+    found: Tensor = _RELATIONS[step["comparison_direction"]](
+        *(xs if step.spread else step.b.same_shape(*xs))
+    )
     return found
 
 

@@ -126,7 +126,9 @@ class File:
             sections[Section.OFFSETS], sections[Section.ENTRIES]
         )
         table = sections.get(Section.PROPERTIES)
-        self._properties = [table.part(table.number()) for _ in range(table.number())] if table else []
+        self._properties = (
+            [table.part(table.number()) for _ in range(table.number())] if table else []
+        )
         self._most_values = len(data)
         self.top = self._block(sections[Section.IR], [], iter(()), 0)
 

@@ -30,7 +30,14 @@ def lower_module(b: Lowering, text: str, args: Sequence[Tensor]) -> list[Tensor]
         tokens = [b.constant(False) for x in main.args if is_token(x)]
         results = Interpreter(b, module).run(main, [*tokens, *args])
         return [x for x, y in zip(results, main.ops[-1].operands, strict=True) if not is_token(y)]
-    except (ArithmeticError, AssertionError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except (
+        ArithmeticError,
+        AssertionError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise InvalidArgumentError(
             f"its StableHLO module is malformed ({error!r:.200}); export the model again"
         ) from error

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ....protos.dtypes import DType
-from ....protos.errors import UnimplementedError
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
 from ...ops import xla
@@ -107,7 +106,9 @@ class _Windows:
         indices = b.with_shape(indices, (*batch, len(mapped)), "the indices").cast(I64)
         starts = {x.axis(axis): indices.at(k, -1) for k, axis in enumerate(mapped)}
         for axis, other in zip(own, theirs, strict=True):
-            starts[x.axis(axis)] = b.index(batch, dims.indices(len(batch))[other - (other > vector)])
+            starts[x.axis(axis)] = b.index(
+                batch, dims.indices(len(batch))[other - (other > vector)]
+            )
         for axis, size in enumerate(sizes):
             if axis not in starts and (size != x.shape[axis] or not starts):
                 starts[axis] = b.full(batch, 0, I64)
@@ -119,7 +120,7 @@ class _Windows:
         return [axis for axis in range(len(self.shape)) if axis not in self.starts]
 
     def rows(self, is_clamped: bool) -> Tensor:
-        """[batch..., sizes...] along the axes with starts, as flat positions. Else -1 if outside."""
+        """[batch..., sizes...] as flat positions along the axes with starts; -1 if outside."""
         b, count = self.step.b, len(self.starts)
         first, inside = b.constant(0, I64), b.constant(True)
         for axis, start in self.starts.items():
@@ -191,7 +192,9 @@ def scatter(step: Step, *operands: Tensor) -> list[Tensor]:
 
         def update(k: Dim, *olds: Tensor) -> list[Tensor]:
             row = rows.slice(0, k, 1)
-            news = step.map(region, *(x.gather(row) for x in olds), *(y.slice(0, k, 1) for y in updates))
+            news = step.map(
+                region, *(x.gather(row) for x in olds), *(y.slice(0, k, 1) for y in updates)
+            )
             return [x.scatter(row, y) for x, y in zip(olds, news, strict=True)]
 
         found = step.b.repeat(rows.size, update, *bases)

@@ -89,7 +89,9 @@ class Interpreter:
         *ops, last = region.ops
         for op in ops:
             name = name_of(self.module, op)
-            found = RULES[name](Step(self, op, name, spread), *(self.values[x] for x in op.operands))
+            found = RULES[name](
+                Step(self, op, name, spread), *(self.values[x] for x in op.operands)
+            )
             self._define(op.results, [found] if isinstance(found, Tensor) else found, spread)
         return [self.values[x] for x in last.operands]
 

@@ -22,7 +22,9 @@ def _computable(step: Step, x: Tensor) -> Tensor:
 def dot_general(step: Step, x: Tensor, y: Tensor) -> Tensor:
     sides = []
     for side, z in ("lhs", x), ("rhs", y):
-        batch, summed = (step.ints(f"{side}_{kind}_dimensions") for kind in ("batching", "contracting"))
+        batch, summed = (
+            step.ints(f"{side}_{kind}_dimensions") for kind in ("batching", "contracting")
+        )
         summed = [z.rank - 1 if side == "lhs" else 0] if step.name == "dot" else summed
         free = [axis for axis in range(z.rank) if axis not in batch + summed]
         order = batch + (free + summed if side == "lhs" else summed + free)
@@ -41,12 +43,16 @@ def convolution(step: Step, x: Tensor, kernel: Tensor, given: Tensor | None = No
         return [axis for name in names for axis in step.ints(name)]
 
     def image_axes(side: str) -> list[int]:
-        return axes(f"{side}_batch_dimension", f"{side}_spatial_dimensions", f"{side}_feature_dimension")
+        return axes(
+            f"{side}_batch_dimension", f"{side}_spatial_dimensions", f"{side}_feature_dimension"
+        )
 
     if step["batch_group_count"] != 1:
         raise UnimplementedError("in its module, a convolution has groups along the batch")
     x = step.arrange(_computable(step, x), image_axes("input"))
-    order = axes("kernel_spatial_dimensions", *(f"kernel_{k}put_feature_dimension" for k in ("in", "out")))
+    order = axes(
+        "kernel_spatial_dimensions", *(f"kernel_{k}put_feature_dimension" for k in ("in", "out"))
+    )
     kernel = step.arrange(_computable(step, kernel), order)
     for axis, is_reversed in enumerate(step.ints("window_reversal")):
         kernel = kernel.reverse(axis) if is_reversed else kernel
@@ -57,7 +63,9 @@ def convolution(step: Step, x: Tensor, kernel: Tensor, given: Tensor | None = No
 def _convolve(step: Step, x: Tensor, kernel: Tensor, given: Tensor | None) -> Tensor:
     """With the channels last, and a kernel of [taps..., inputs, outputs]."""
     b, layout, groups = step.b, DataFormat(x.rank), step["feature_group_count"]
-    strides, spacing, dilations = (tuple(step.ints(x)) for x in ("window_strides", "lhs_dilation", "rhs_dilation"))
+    strides, spacing, dilations = (
+        tuple(step.ints(x)) for x in ("window_strides", "lhs_dilation", "rhs_dilation")
+    )
     step.require(min((1, *strides, *spacing, *dilations, groups)) == 1, "positive steps")
     step.require(dims.eq(x.shape[-1], kernel.shape[-2] * groups), "a kernel that fits the channels")
     amounts = pairs(step.ints("padding") if given is None else b.integers(given))
@@ -70,12 +78,19 @@ def _convolve(step: Step, x: Tensor, kernel: Tensor, given: Tensor | None) -> Te
         sizes = [b.as_size((n - 1) * gap + 1 + sum(ends) - reach) for n, gap, reach, ends in parts]
         for axis in range(x.rank - 2):
             kernel = kernel.reverse(axis)
-        forward = Convolution(b, layout, spacing, dilations, [(dims.static(y)[0], dims.static(y)[1]) for y in rests])
-        return forward.input_gradient((x.shape[0], *sizes, kernel.shape[-1]), kernel.move_axis(-1, -2), x)
+        forward = Convolution(
+            b, layout, spacing, dilations, [(dims.static(y)[0], dims.static(y)[1]) for y in rests]
+        )
+        return forward.input_gradient(
+            (x.shape[0], *sizes, kernel.shape[-1]), kernel.move_axis(-1, -2), x
+        )
     x = padded(step, x, 0, [(0, 0), *amounts, (0, 0)], [0, *(gap - 1 for gap in spacing), 0])
     kind = Convolution
     if groups > 1 and kernel.shape[-2] == 1 and kernel.shape[-1] % groups == 0:
-        kind, kernel = Depthwise, kernel.reshape((*kernel.shape[:-2], groups, kernel.shape[-1] // groups))
+        kind, kernel = (
+            Depthwise,
+            kernel.reshape((*kernel.shape[:-2], groups, kernel.shape[-1] // groups)),
+        )
     return kind(b, layout, strides, dilations, [(0, 0)] * len(strides)).forward(x, kernel)
 
 
@@ -91,7 +106,9 @@ def fft(step: Step, x: Tensor) -> list[Tensor]:
 @rule("cholesky")
 def cholesky(step: Step, x: Tensor) -> Tensor:
     flip = -2 + step["lower"]
-    return solvers.cholesky(step.b, x.widened().move_axis(-1, flip)).move_axis(-1, flip).cast(x.dtype)
+    return (
+        solvers.cholesky(step.b, x.widened().move_axis(-1, flip)).move_axis(-1, flip).cast(x.dtype)
+    )
 
 
 @rule("triangular_solve")

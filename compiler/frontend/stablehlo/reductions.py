@@ -36,7 +36,9 @@ def padded(step: Step, x: Tensor, fill: Operand, amounts: Amounts, gaps: Sequenc
     """With `gaps` between the elements, and then `amounts` around them, which may be negative."""
     for axis, (size, gap) in enumerate(zip(x.shape, gaps, strict=True)):
         if step.b.as_size(gap, "the interior padding") != 0:
-            wide = x.expand(axis + 1).pad([(0, gap * (k == axis + 1)) for k in range(x.rank + 1)], fill)
+            wide = x.expand(axis + 1).pad(
+                [(0, gap * (k == axis + 1)) for k in range(x.rank + 1)], fill
+            )
             x = wide.reshape((*x.shape[:axis], size * (gap + 1), *x.shape[axis + 1 :]))
             x = x.slice(axis, 0, dims.maximum(size * (gap + 1) - gap, 0))
     for size, (low, high) in zip(x.shape, amounts, strict=True):
@@ -47,10 +49,15 @@ def padded(step: Step, x: Tensor, fill: Operand, amounts: Amounts, gaps: Sequenc
 def _first_best(relation: str) -> list[Formula]:
     """The region of JAX's argmax and argmin, in which NaN is best."""
     wins = "or", (relation, 0, 2), ("NE", 0, 0)
-    return [("select", wins, 0, 2), ("select", ("or", wins, ("and", ("EQ", 0, 2), ("LT", 1, 3))), 1, 3)]
+    return [
+        ("select", wins, 0, 2),
+        ("select", ("or", wins, ("and", ("EQ", 0, 2), ("LT", 1, 3))), 1, 3),
+    ]
 
 
-def _reduced(step: Step, region: Region, operands: Sequence[Tensor], axes: Sequence[int]) -> list[Tensor]:
+def _reduced(
+    step: Step, region: Region, operands: Sequence[Tensor], axes: Sequence[int]
+) -> list[Tensor]:
     """`operands` are the tensors, and then their starting values."""
     xs, starts = step.b.same_shape(*operands[: len(operands) // 2]), operands[len(operands) // 2 :]
     x, axes = xs[0], sorted({xs[0].axis(axis) for axis in axes})
@@ -68,7 +75,10 @@ def _reduced(step: Step, region: Region, operands: Sequence[Tensor], axes: Seque
     size = dims.product(x.shape[axis] for axis in axes)
     shape = [*(x.shape[axis] for axis in kept), size]
     ends = [(0, 0)] * len(kept) + [(1, 0)]
-    xs = [y.transpose([*kept, *axes]).reshape(shape).pad(ends, z) for y, z in zip(xs, starts, strict=True)]
+    xs = [
+        y.transpose([*kept, *axes]).reshape(shape).pad(ends, z)
+        for y, z in zip(xs, starts, strict=True)
+    ]
 
     def double(span: Tensor, *ys: Tensor) -> list[Tensor]:
         """Each element comes to stand for twice as many of those from it on."""
@@ -77,7 +87,9 @@ def _reduced(step: Step, region: Region, operands: Sequence[Tensor], axes: Seque
         has_partner = step.b.iota(size + 1) + span <= size
         return [span * 2, *(has_partner.select(new, old) for new, old in pairs)]
 
-    _, *xs = step.b.loop([step.b.constant(1, DType.int64), *xs], lambda span, *_: span <= size, double)
+    _, *xs = step.b.loop(
+        [step.b.constant(1, DType.int64), *xs], lambda span, *_: span <= size, double
+    )
     return [y.at(0, -1) for y in xs]
 
 
@@ -91,11 +103,17 @@ def _windows(
     wide = [axis for axis, size in enumerate(taps) if size != 1]
     cut, counts = max(wide, default=-1) + 1, []
     for size, width, stride, dilation in zip(x.shape, taps, strides, dilations, strict=True):
-        step.require(dims.lt(0, width) * dims.lt(0, stride) * dims.lt(0, dilation), "positive steps")
+        step.require(
+            dims.lt(0, width) * dims.lt(0, stride) * dims.lt(0, dilation), "positive steps"
+        )
         room = size - (width - 1) * dilation - 1 + stride
-        counts.append(dims.div(room if step.b.guess(dims.nonneg(room)) else dims.maximum(room, 0), stride))
+        counts.append(
+            dims.div(room if step.b.guess(dims.nonneg(room)) else dims.maximum(room, 0), stride)
+        )
     at = dims.indices(x.rank + len(wide))
-    index = [k * stride for k, stride in zip(at[:cut] + at[cut + len(wide) :], strides, strict=True)]
+    index = [
+        k * stride for k, stride in zip(at[:cut] + at[cut + len(wide) :], strides, strict=True)
+    ]
     for number, axis in enumerate(wide, cut):
         index[axis] += at[number] * dilations[axis]
     shape = [*counts[:cut], *(taps[axis] for axis in wide), *counts[cut:]]
@@ -138,14 +156,20 @@ def select_and_scatter(step: Step, x: Tensor, source: Tensor, start: Tensor) -> 
     b, (select, update) = step.b, step.op.regions
     choice, name = step.results(select), combiner(step, update, x.dtype)
     if not name or choice not in ([("GE", 0, 1)], [("LE", 0, 1)]):
-        raise UnimplementedError("in its module, select_and_scatter picks neither maxima nor minima")
+        raise UnimplementedError(
+            "in its module, select_and_scatter picks neither maxima nor minima"
+        )
     best: Reducer = "max" if choice[0][0] == "GE" else "min"
     amounts, ones = pairs(step.ints("padding")), [1] * x.rank
     geometry = step.ints("window_dimensions"), step.ints("window_strides"), ones
     worst = b.constant(identity(best, x.widened().dtype))
-    values, axes = _windows(step, padded(step, x.widened(), worst, amounts, [0] * x.rank), *geometry)
+    values, axes = _windows(
+        step, padded(step, x.widened(), worst, amounts, [0] * x.rank), *geometry
+    )
     places, _ = _windows(step, b.iota(x.size).reshape(x.shape).pad(amounts, x.size), *geometry)
-    chosen = values.eq(values.reduce(best, axes, keep=True)).select(places, x.size).reduce("min", axes)
+    chosen = (
+        values.eq(values.reduce(best, axes, keep=True)).select(places, x.size).reduce("min", axes)
+    )
     source = b.with_shape(source, chosen.shape, "the source")
     return start.broadcast_to([x.size]).scatter(chosen, source, name).reshape(x.shape)
 
@@ -169,7 +193,9 @@ def sort(step: Step, *xs: Tensor) -> list[Tensor]:
         match formulas.get(less):
             case ("LT" | "GT" as relation, p, q) if q == _mirrored(p):
                 x = step.interpreter.values[makers[less].operands[0]].broadcast_to(rows[0].shape)
-                is_total = step.interpreter.module.attributes(makers[less])["compare_type"] == "TOTALORDER"
+                is_total = (
+                    step.interpreter.module.attributes(makers[less])["compare_type"] == "TOTALORDER"
+                )
                 key = sort_keys(total_order(x) if is_total and x.dtype.kind == "f" else x)
                 first = p
                 while isinstance(first, tuple):

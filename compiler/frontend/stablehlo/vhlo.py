@@ -1,4 +1,4 @@
-"""VHLO is the versioned form in which StableHLO is stored. This decodes its types and attributes."""
+"""The types and attributes of VHLO, the versioned form in which StableHLO is stored."""
 
 from __future__ import annotations
 
@@ -81,7 +81,9 @@ PROPERTIES = {f"{name}_v2": "result_accuracy" for name in _WITH_ACCURACY.split()
 _COMPLEX, _TENSOR, _ENCODED_TENSOR, _TOKEN = 1, 20, 21, 22
 _ELEMENTS = {0: "bool", 2: "bfloat16", 3: "float16", 4: "float32", 5: "float64", 9: "int64"}
 _ELEMENTS |= {6: "float8_e4m3fn", 7: "float8_e5m2"}
-_ELEMENTS |= {11 + k: f"int{8 << k}" for k in range(4)} | {16 + k: f"uint{8 << k}" for k in range(4)}
+_ELEMENTS |= {11 + k: f"int{8 << k}" for k in range(4)} | {
+    16 + k: f"uint{8 << k}" for k in range(4)
+}
 _ENUMS = {
     3: ("EQ", "NE", "GE", "GT", "LE", "LT"),
     4: ("NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"),

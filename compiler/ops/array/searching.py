@@ -8,7 +8,7 @@ import numpy as np
 
 from ....protos.dtypes import DType
 from ...builders.builder import Builder
-from ...builders.calls import each
+from ...builders.calls import call, each
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
@@ -112,6 +112,51 @@ def top_k_v2(
     b: Lowering, x: Tensor, k: Tensor, *, index_type: DType, sorted: bool = True
 ) -> list[Tensor]:
     return _top(b, x, scalar(b, k, "k"), index_type)
+
+
+@op("ApproxTopK", "input: T -> values: T, indices: int32", T="float")
+def approximate_top_k(
+    b: Lowering, x: Tensor, *, k: int, reduction_dimension: int = -1, is_max_k: bool = True
+) -> list[Tensor]:
+    """It is exact, as on TensorFlow's CPU."""
+    x = x.move_axis(x.axis(reduction_dimension), -1)
+    values, positions = _top(b, x if is_max_k else -x, k, DType.int32)
+    return [
+        y.move_axis(-1, reduction_dimension) for y in (values if is_max_k else -values, positions)
+    ]
+
+
+@gradient("ApproxTopK")
+def approximate_top_k_gradient(d: Backward, x: Sym, *, reduction_dimension: int) -> Gradients:
+    axes, axis = d.Range(0, x.rank, 1), (x.rank + reduction_dimension) % x.rank
+    order = axes.eq(axis).select(x.rank - 1, axes.eq(x.rank - 1).select(axis, axes))
+    rows, places = (d.Transpose(y, order) for y in (d.dy, d.ys[1]))
+    count, size = d.Prod(places.shape[:-1], 0), x.shape[axis]
+    flat = places.reshape([count, places.shape[-1]]) + d.Range(0, count, 1)[:, None] * size
+    sums = d.UnsortedSegmentSum(rows.reshape(flat.shape), flat, count * size)
+    return d.Transpose(sums.reshape(d.GatherV2(x.shape, order, 0)), order)
+
+
+@op(
+    "IsotonicRegression",
+    "input: T -> output: output_dtype, segments: int32; output_dtype=float32",
+    T="real",
+    output_dtype="float",
+)
+def isotonic_regression(b: Builder, x: Tensor) -> list[Tensor]:
+    require_axes(b, x, 1)
+    require_fit(b, x.shape[-1], DType.int32, "the length of the last axis")
+    gives = [(DType.float64, x.shape), (DType.int32, x.shape)]
+    return call(b, "searches.isotonic", x.cast(DType.float64), x.shape[-1], gives=gives)
+
+
+@gradient("IsotonicRegression")
+def isotonic_regression_gradient(d: Backward, x: Sym) -> Gradients:
+    """Each element gets the mean of its pool's gradients."""
+    pools = d.ys[1].reshape([-1]) + d.FloorDiv(d.Range(0, x.size, 1), x.shape[-1]) * x.shape[-1]
+    dy = d.dy.reshape([-1])
+    sums, counts = (d.UnsortedSegmentSum(y, pools, x.size) for y in (dy, d.OnesLike(dy)))
+    return d.GatherV2(d.DivNoNan(sums, counts), pools, 0).reshape(x.shape).cast(x.dtype)
 
 
 @gradient("TopK TopKV2")

@@ -49,6 +49,21 @@ def extract_patches_gradient(d: Backward, x: Sym) -> Gradients:
     return d.Transpose(sums, [1, 0, 2]).reshape(x.shape)
 
 
+@op("ExtractVolumePatches", "input: T -> patches: T", exact=True)
+def extract_volume_patches(
+    b: Builder, x: Tensor, *, ksizes: Ints, strides: Ints, padding: str
+) -> Tensor:
+    layout = DataFormat(5)
+    taps, steps = (
+        layout.steps(y, "ksizes and strides", UnimplementedError) for y in (ksizes, strides)
+    )
+    patches = Windows.over(b, layout.enter(x).shape, taps, steps, layout.padding(padding)).read(x)
+    return patches.reshape((*patches.shape[:4], dims.product(patches.shape[4:])))
+
+
+refuse_gradient("ExtractVolumePatches")
+
+
 @op("Dilation2D", "input: T, filter: T -> output: T", T="real")
 def dilation(
     b: Builder, x: Tensor, kernel: Tensor, *, strides: Ints, rates: Ints, padding: str

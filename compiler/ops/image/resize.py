@@ -92,14 +92,14 @@ class Scaling:
         return self.inside(positions.min(last)), covered / scale
 
 
-def _targets(b: Builder, x: Tensor, size: Tensor) -> list[tuple[int, Dim]]:
+def targets(b: Builder, x: Tensor, size: Tensor) -> list[tuple[int, Dim]]:
     """The axes of the width and the height, each with its new size."""
     b.require_rank(x, 4, "the images")
     height, width = b.sizes(b.with_shape(size, [2], "the size"))
     return [(2, width), (1, height)]
 
 
-def _blend(x: Tensor, axis: int, taps: Taps) -> Tensor:
+def blend(x: Tensor, axis: int, taps: Taps) -> Tensor:
     positions, weights = taps
     spread = weights.expand(*range(2, x.rank - axis + 1))
     return (x.gather(positions, axis) * spread).sum([axis + 1])
@@ -121,7 +121,7 @@ def resize_bilinear(
     half_pixel_centers: bool = False,
 ) -> Tensor:
     x = x.cast(DType.float32)
-    for axis, new in _targets(b, x, size):
+    for axis, new in targets(b, x, size):
         scaling = Scaling(b, x.shape[axis], new, align_corners, half_pixel_centers)
         if new != scaling.old:
             below, above, share = scaling.neighbours()
@@ -139,7 +139,7 @@ def resize_nearest(
     align_corners: bool = False,
     half_pixel_centers: bool = False,
 ) -> Tensor:
-    for axis, new in _targets(b, x, size):
+    for axis, new in targets(b, x, size):
         scaling = Scaling(b, x.shape[axis], new, align_corners, half_pixel_centers)
         x = x.gather(scaling.nearest(), axis)
     return x
@@ -155,17 +155,17 @@ def resize_bicubic(
     half_pixel_centers: bool = False,
 ) -> Tensor:
     x = x.cast(DType.float32)
-    for axis, new in _targets(b, x, size):
+    for axis, new in targets(b, x, size):
         scaling = Scaling(b, x.shape[axis], new, align_corners, half_pixel_centers)
-        x = _blend(x, axis, scaling.cubic())
+        x = blend(x, axis, scaling.cubic())
     return x
 
 
 @op("ResizeArea", RESIZE, T="real")
 def resize_area(b: Builder, x: Tensor, size: Tensor, *, align_corners: bool = False) -> Tensor:
     x = x.cast(DType.float32)
-    for axis, new in _targets(b, x, size):
-        x = _blend(x, axis, Scaling(b, x.shape[axis], new, align_corners).area())
+    for axis, new in targets(b, x, size):
+        x = blend(x, axis, Scaling(b, x.shape[axis], new, align_corners).area())
     return x
 
 
@@ -178,7 +178,7 @@ def resize_nearest_grad(
     align_corners: bool = False,
     half_pixel_centers: bool = False,
 ) -> Tensor:
-    for axis, old in _targets(b, grad, size):
+    for axis, old in targets(b, grad, size):
         positions = Scaling(b, old, grad.shape[axis], align_corners, half_pixel_centers).nearest()
         grad = add_into(b, grad.move_axis(axis, 0), positions, old).move_axis(0, axis)
     return grad

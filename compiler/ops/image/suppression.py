@@ -115,6 +115,33 @@ def _suppress(
     return chosen.slice(0, 0, length), values.slice(0, 0, length), count
 
 
+@op(
+    "NonMaxSuppressionWithOverlaps",
+    "overlaps: float32, scores: float32, max_output_size: int32, overlap_threshold: float32,"
+    " score_threshold: float32 -> selected_indices: int32",
+)
+def suppress_by_overlaps(
+    b: Builder, overlaps: Tensor, scores: Tensor, limit: Tensor, overlap: Tensor, least: Tensor
+) -> Tensor:
+    b.require_rank(scores, 1, "the scores")
+    b.require_rank(overlap, 0, "overlap_threshold")
+    b.require_rank(least, 0, "score_threshold")
+    overlaps, at = b.with_shape(overlaps, scores.shape * 2, "the overlaps"), b.iota(scores.size)
+    most = _limit(b, limit, "max_output_size")
+
+    def take(count: Tensor, is_left: Tensor, chosen: Tensor) -> list[Tensor]:
+        best = is_left.select(scores, -math.inf).locate("max", 0)
+        is_left &= at.ne(best) & ~(overlaps.gather(best, 1) > overlap)
+        return [count + 1, is_left, chosen.scatter(count, best)]
+
+    starts = [b.constant(0, DType.int64), scores > least, at]
+    count, _, chosen = b.loop(starts, lambda n, is_left, _: (n < most) & is_left.reduce("or"), take)
+    return chosen.slice(0, 0, b.sizes(count)[0]).cast(DType.int32)
+
+
+no_gradient("NonMaxSuppressionWithOverlaps")
+
+
 @op("NonMaxSuppression", f"{INPUTS.replace('T', 'float32')} -> selected_indices: int32")
 def suppress(
     b: Builder, boxes: Tensor, scores: Tensor, limit: Tensor, *, iou_threshold: float = 0.5

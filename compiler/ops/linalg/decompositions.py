@@ -1,156 +1,50 @@
-"""The QR, eigenvalue and singular value decompositions, by loops over a whole batch at once.
-
-All three work in double precision, on matrices scaled so that no square overflows.
-"""
+"""The QR, eigenvalue and singular value decompositions, and least squares."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import numpy as np
 
 from ....protos.dtypes import DType
 from ...builders.builder import Builder
-from ...builders.complexes import Pair
+from ...builders.calls import call
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
-from ...ir import Dim, dims
+from ...ir import dims
 from ..array.indexing import gather
 from ..array.searching import sort_keys
-from ..gradients import Backward, Gradients, Sym, gradient
-from ..math.arithmetic import sign as sign_of
+from ..gradients import Backward, Gradients, Sym, gradient, refuse_gradient
 from ..operands import require_axes
 from ..registry import op
-from .solvers import diagonal_of, identity_matrix, square_matrices
+from .factors import adjoint_of, substitute, times
+from .reflections import bidiagonal, real, scaled, triangular, tridiagonal
+from .solvers import cholesky, diagonal_of, identity_matrix, square_matrices
 
-NEGLIGIBLE = 1e-15  # a few roundings of a float64
-TINY = 1e-290  # a smaller square has lost digits to underflow
-MAX_SWEEPS = 60  # of Jacobi's method, which converges quadratically and takes about ten
-
-
-def _scaled(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each matrix in double precision and divided by its greatest magnitude, and that."""
-    x = x.cast(DType.complex128 if x.dtype.kind == "c" else DType.float64)
-    greatest = abs(x).reduce("max", [-2, -1], keep=True)
-    scale = (greatest <= 0).select(1, greatest).cast(x.dtype)
-    return x / scale, scale
-
-
-def _real(x: Tensor) -> Tensor:
-    return x.cast(DType.float64)
-
-
-def _adjoint(x: Tensor) -> Tensor:
-    return x.conj().move_axis(-1, -2)
-
-
-def _column_products(x: Tensor, y: Tensor) -> Tensor:
-    """The inner product of each column of `x` with that of `y`, as a row."""
-    return (x.conj() * y).sum([-2], keep=True)
-
-
-# Householder's reflections
-
-
-def _reflector(column: Tensor, k: Dim) -> tuple[Tensor, Tensor]:
-    """`v` and `tau` such that `I - tau v v^H` clears a column below row k, with LAPACK's signs."""
-    rows = column.builder.iota(column.shape[-2]).expand(1)
-    head, tail = column.slice(-2, k, 1), (rows > k).select(column, 0)
-    below, parts = _real(_column_products(tail, tail)), Pair.of(head)
-    is_clear = below + parts.im * parts.im <= TINY
-    length = (below + _real(head * head.conj())).sqrt()
-    new_head = (parts.re >= 0).select(-length, length).cast(column.dtype)
-    v = rows.eq(k).select(1, is_clear.select(0, tail / (head - new_head)))
-    return v, is_clear.select(0, (new_head - head) / new_head).conj()
-
-
-def _householder(b: Lowering, x: Tensor, full: bool) -> tuple[Tensor, Tensor]:
-    """Q and R. Q is square if `full`."""
-    *lead, height, width = x.shape
-    steps = dims.minimum(height, width)
-    kept = height if full else steps
-
-    def clear(k: Dim, r: Tensor, vs: Tensor, taus: Tensor) -> list[Tensor]:
-        v, tau = _reflector(r.slice(-1, k, 1), k)
-        column = (*dims.indices(x.rank - 1), k)
-        return [
-            r - v * (tau * _column_products(v, r)),
-            vs.update(v, column),
-            taus.update(tau, column),
-        ]
-
-    blanks = [b.full((*lead, size, steps), 0, x.dtype) for size in (height, 1)]
-    r, vs, taus = b.repeat(steps, clear, x, *blanks)
-
-    def undo(iteration: Dim, q: Tensor) -> list[Tensor]:
-        v, tau = (each.slice(-1, steps - 1 - iteration, 1) for each in (vs, taus))
-        return [q - v * (tau.conj() * _column_products(v, q))]
-
-    [q] = b.repeat(steps, undo, identity_matrix(b, (*lead, height, kept), x.dtype))
-    return q, (b.iota(kept).expand(1) <= b.iota(width)).select(r.slice(-2, 0, kept), 0)
+F64 = DType.float64
 
 
 @op("Qr", "input: T -> q: T, r: T", T="float complex")
 def qr(b: Lowering, x: Tensor, *, full_matrices: bool = False) -> list[Tensor]:
     require_axes(b, x, 2)
-    x, scale = _scaled(x)
-    q, r = _householder(b, x, full_matrices)
-    return [q, r * scale]
+    (x, scale), (height, width) = scaled(x), x.shape[-2:]
+    (r, q), kept = triangular(b, x), height if full_matrices else dims.minimum(height, width)
+    r = (b.iota(kept).expand(1) <= b.iota(width)).select(r.slice(-2, 0, kept), 0)
+    return [q.product(kept), r * scale]
 
 
-# Jacobi's rotations
-
-
-class _Pairs:
-    """Disjoint pairs of columns: in round r, those whose indices add up to r modulo n."""
-
-    def __init__(self, b: Builder, size: Dim, round: Dim) -> None:
-        own = b.iota(size)
-        self.partners = (own <= round).select(round - own, round + size - own)
-        self._leads, self._paired = own < self.partners, own.ne(self.partners)
-
-    def rotation(
-        self, own: Tensor, coupling: Tensor, floor: Tensor | float
-    ) -> tuple[Callable[[Tensor], Tensor], Tensor]:
-        """What diagonalises the 2x2 block of each pair coupled above `floor`, and whether any is.
-
-        `own` is a row of the diagonal elements, and `coupling` one of those in the partners' rows.
-        """
-        coupling = self._leads.select(coupling, self.swapped(coupling).conj())
-        gap, size = (own - self.swapped(own)) * 0.5, abs(coupling)
-        rotates = self._paired & (size > floor)
-        reach = abs(gap) + abs(Pair(gap, size))
-        is_greater = (gap > 0) | (gap.eq(0) & self._leads)
-        tangent = rotates.select(
-            coupling / is_greater.select(reach, -reach).cast(coupling.dtype), 0
-        )
-        cosine = 1 / (1 + _real(tangent * tangent.conj())).sqrt().cast(tangent.dtype)
-        sine = tangent * cosine
-        return lambda x: x * cosine + self.swapped(x) * sine, rotates.reduce("or")
-
-    def swapped(self, x: Tensor) -> Tensor:
-        return x.gather(self.partners, -1)
-
-
-def _until_still(
-    b: Lowering, starts: Sequence[Tensor], rotate: Callable[..., list[Tensor]]
-) -> list[Tensor]:
-    """Sweep over all pairs of columns until `rotate`, whose first result says so, rotates none."""
-    size = starts[0].shape[-1]
-
-    def one_round(number: Dim, moved: Tensor, *xs: Tensor) -> list[Tensor]:
-        now, *rotated = rotate(_Pairs(b, size, number), *xs)
-        return [moved | now, *rotated]
-
-    return b.loop(
-        [b.constant(0, DType.int64), b.constant(True), *starts],
-        lambda sweeps, moved, *_: moved & (sweeps < MAX_SWEEPS),
-        lambda sweeps, _, *xs: [sweeps + 1, *b.repeat(size, one_round, b.constant(False), *xs)],
-    )[2:]
-
-
-def _columns_in_order(b: Builder, keys: Tensor, *xs: Tensor) -> list[Tensor]:
+def columns_in_order(b: Builder, keys: Tensor, *xs: Tensor) -> list[Tensor]:
     """Sort the columns of each of `xs` by a row of int64 keys."""
     order = keys.at(0, -2).argsort()
     return [gather(b, x, order, -1, x.rank - 2, checked=False) for x in xs]
+
+
+def _iterated(
+    routine: str, diagonal: Tensor, beside: Tensor, sides: int, with_vectors: bool
+) -> list[Tensor]:
+    """The values of a banded matrix as a row, and then its vectors as columns."""
+    shape, size = diagonal.shape, diagonal.shape[-1]
+    gives = [(F64, shape)] * 2 + [(F64, (*shape, size * with_vectors))] * sides
+    values, _, *vectors = call(diagonal.builder, routine, diagonal, beside, size, gives=gives)
+    return [values.expand(-2), *(x.move_axis(-1, -2) for x in vectors if with_vectors)]
 
 
 @op("SelfAdjointEigV2", "input: T -> e: T, v: T", T="float complex")
@@ -158,46 +52,61 @@ def self_adjoint_eig(b: Lowering, x: Tensor, *, compute_v: bool = True) -> list[
     """Reads the lower triangle. The eigenvalues ascend."""
     x = square_matrices(b, x)
     at = b.iota(x.shape[-1])
-    x = at.expand(1).eq(at).select(_real(x).cast(x.dtype), x)
-    x, scale = _scaled((at.expand(1) >= at).select(x, _adjoint(x)))
-
-    def rotate(pairs: _Pairs, a: Tensor, *vs: Tensor) -> list[Tensor]:
-        own, coupling = (diagonal_of(each).expand(-2) for each in (a, pairs.swapped(a)))
-        rotation, moved = pairs.rotation(_real(own), coupling.conj(), NEGLIGIBLE)
-        return [moved, rotation(_adjoint(rotation(a))), *map(rotation, vs)]
-
-    a, *vs = _until_still(b, [x, *[identity_matrix(b, x.shape, x.dtype)] * compute_v], rotate)
-    values = _real(diagonal_of(a).expand(-2) * scale)
-    values, *vs = _columns_in_order(b, sort_keys(values), values, *vs)
-    return [values.at(0, -2), *(vs or [b.constant(0, x.dtype)])]
+    x = at.expand(1).eq(at).select(real(x).cast(x.dtype), x)
+    x, scale = scaled((at.expand(1) >= at).select(x, adjoint_of(x)))
+    diagonal, q = tridiagonal(b, x)
+    values, *vs = _iterated("spectra.symmetric", diagonal, q.heads, 1, compute_v)
+    values, *vs = columns_in_order(b, sort_keys(values), values * real(scale), *vs)
+    vectors = times(q.product(x.shape[-1]), vs[0].cast(x.dtype)) if vs else b.constant(0, x.dtype)
+    return [values.at(0, -2), vectors]
 
 
 @op("Svd", "input: T -> s: T, u: T, v: T", T="float complex")
 def svd(
     b: Lowering, x: Tensor, *, compute_uv: bool = True, full_matrices: bool = False
 ) -> list[Tensor]:
-    """Rotates the columns until they are orthogonal. Their lengths are the singular values."""
     require_axes(b, x, 2)
     is_wide = b.static(dims.lt(*x.shape[-2:]), "whether the matrix has more columns than rows")
-    x, scale = _scaled(_adjoint(x) if is_wide else x)
-
-    def rotate(pairs: _Pairs, a: Tensor, *vs: Tensor) -> list[Tensor]:
-        own = _real(_column_products(a, a))
-        floor = (NEGLIGIBLE * own.sqrt() * pairs.swapped(own).sqrt()).max(TINY)
-        rotation, moved = pairs.rotation(own, _column_products(pairs.swapped(a), a), floor)
-        return [moved, *map(rotation, (a, *vs))]
-
-    start = identity_matrix(b, (*x.shape[:-2], x.shape[-1], x.shape[-1]), x.dtype)
-    a, *vs = _until_still(b, [x, *[start] * compute_uv], rotate)
-    values = _real(_column_products(a, a)).sqrt() * _real(scale)
-    values, a, *vs = _columns_in_order(b, ~sort_keys(values), values, a, *vs)
+    x, scale = scaled(adjoint_of(x) if is_wide else x)
+    (left, right), (height, width) = bidiagonal(b, x), x.shape[-2:]
+    values, *vs = _iterated("spectra.singular", left.heads, right.heads, 2, compute_uv)
+    values, *vs = columns_in_order(b, ~sort_keys(abs(values)), values, *vs)
+    sizes = (abs(values) * real(scale)).at(0, -2)
     if not compute_uv:
-        return [values.at(0, -2), *[b.constant(0, x.dtype)] * 2]
-    q, r = _householder(b, a, full_matrices)  # unlike a division, it copes with columns of zeros
-    signs = sign_of(b, diagonal_of(r.slice(-2, 0, r.shape[-1])))
-    signs = signs.pad([*[(0, 0)] * (x.rank - 2), (0, q.shape[-1] - r.shape[-1])]).expand(-2)
-    factors = [signs.eq(0).select(q, q * signs), *vs]
-    return [values.at(0, -2), *(factors[::-1] if is_wide else factors)]
+        return [sizes, *[b.constant(0, x.dtype)] * 2]
+    basis = left.product(height if full_matrices else width)
+    u = times(basis.slice(-1, 0, width), vs[0].cast(x.dtype))
+    u = b.concat([u, basis.slice(-1, width, height - width)], -1) if full_matrices else u
+    v = times(right.product(width), (values < 0).select(-vs[1], vs[1]).cast(x.dtype))
+    return [sizes, *((v, u) if is_wide else (u, v))]
+
+
+@op("MatrixSolveLs", "matrix: T, rhs: T, l2_regularizer: float64 -> output: T", T="float complex")
+def least_squares(
+    b: Lowering, x: Tensor, rhs: Tensor, penalty: Tensor, *, fast: bool = True
+) -> Tensor:
+    """The normal equations if `fast`; else the shortest solution at any rank, with no penalty."""
+    require_axes(b, x, 2)
+    b.require_rank(penalty, 0, "l2_regularizer")
+    b.require(penalty >= 0, "l2_regularizer must not be negative")
+    rhs = b.with_shape(rhs, (*x.shape[:-1], *rhs.shape[-1:]), "the right side")
+    if not fast:
+        sizes, u, v = svd(b, x)
+        epsilon = b.constant(dims.minimum(*x.shape[-2:]), F64) * float(np.finfo(x.dtype.numpy).eps)
+        inverses = (sizes <= sizes.reduce("max", [-1], keep=True) * epsilon).select(0, 1 / sizes)
+        return times(v * inverses.expand(-2).cast(v.dtype), times(adjoint_of(u), rhs.cast(u.dtype)))
+    is_wide = b.static(dims.lt(*x.shape[-2:]), "whether the matrix has more columns than rows")
+    gram = times(x, adjoint_of(x)) if is_wide else times(adjoint_of(x), x)
+    lower = cholesky(b, gram + identity_matrix(b, gram.shape, x.dtype) * penalty.cast(x.dtype))
+    b.require(
+        real(diagonal_of(lower)) > 0, "the matrix lacks full rank; set fast=False or l2_regularizer"
+    )
+    found = substitute(b, lower, rhs if is_wide else times(adjoint_of(x), rhs), lower=True)
+    found = substitute(b, adjoint_of(lower), found, lower=False)
+    return times(adjoint_of(x), found) if is_wide else found
+
+
+refuse_gradient("MatrixSolveLs")
 
 
 # Gradients

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from ....protos.dtypes import DType
 from ...builders.builder import Builder
 from ...builders.tensor import Tensor
@@ -32,7 +30,7 @@ gradient("Erfc")(lambda d, x: d.dy * (-2 / math.sqrt(math.pi)) * d.Exp(-x * x))
 gradient("Lgamma")(lambda d, x: d.dy * d.Digamma(x))
 
 
-def _in_float64(name: str, signature: str) -> Callable[[Formula], Formula]:
+def in_float64(name: str, signature: str) -> Callable[[Formula], Formula]:
     """Register a formula, which gets float64 operands of one shape."""
 
     def register(formula: Formula) -> Formula:
@@ -47,7 +45,7 @@ def _in_float64(name: str, signature: str) -> Callable[[Formula], Formula]:
     return register
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     """The constant term comes first."""
     total = x.builder.constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
@@ -99,7 +97,7 @@ def _inverse_erf(inner: Tensor, tail: Tensor) -> Tensor:
     """
     t = (-2 * (tail / 2).log()).sqrt()
     top, bottom = (2.515517, 0.802853, 0.010328), (1, 1.432788, 0.189269, 0.001308)
-    guess = (t - _polynomial(t, top) / _polynomial(t, bottom)) / math.sqrt(2)
+    guess = (t - polynomial(t, top) / polynomial(t, bottom)) / math.sqrt(2)
     slope = math.sqrt(math.pi) / 2
     z = (inner < 0.01).select(inner * slope, guess)
     for _ in range(2):
@@ -109,13 +107,13 @@ def _inverse_erf(inner: Tensor, tail: Tensor) -> Tensor:
     return tail.eq(0).select(math.inf, z)
 
 
-@_in_float64("Erfinv", UNARY)
+@in_float64("Erfinv", UNARY)
 def erfinv(x: Tensor) -> Tensor:
     z = _inverse_erf(abs(x), 1 - abs(x))
     return (x < 0).select(-z, z)
 
 
-@_in_float64("Ndtri", UNARY)
+@in_float64("Ndtri", UNARY)
 def ndtri(p: Tensor) -> Tensor:
     z = math.sqrt(2) * _inverse_erf(abs(2 * p - 1), 2 * p.min(1 - p))
     return (p < 0.5).select(-z, z)
@@ -128,20 +126,20 @@ gradient("Ndtri")(lambda d, p: d.dy * math.sqrt(2 * math.pi) * d.Exp(d.y * d.y /
 # Relatives of the gamma function
 
 
-@_in_float64("Digamma", UNARY)
+@in_float64("Digamma", UNARY)
 def digamma(x: Tensor) -> Tensor:
     """Reflect a negative argument, step up by SHIFT, and take the asymptotic series there."""
     positive = (x < 0).select(1 - x, abs(x))
     far = positive + SHIFT
     series = [0, *(number / (2 * k) for k, number in enumerate(BERNOULLI, 1))]
-    result = far.log() - 0.5 / far - _polynomial(1 / (far * far), series)
+    result = far.log() - 0.5 / far - polynomial(1 / (far * far), series)
     for k in range(SHIFT):
         result -= 1 / (positive + k)
     reflected = result - math.pi / (math.pi * (x - x.apply("round"))).apply("tan")
     return (x < 0).select(_is_whole(x).select(math.nan, reflected), result)
 
 
-@_in_float64("Zeta", "x: T, q: T -> z: T")
+@in_float64("Zeta", "x: T, q: T -> z: T")
 def zeta(x: Tensor, q: Tensor) -> Tensor:
     """Add terms until the base passes 2 * SHIFT; the Euler-Maclaurin formula gives the rest."""
     count = (2 * SHIFT - q).apply("ceil").max(1)
@@ -162,7 +160,7 @@ def zeta(x: Tensor, q: Tensor) -> Tensor:
     return x.eq(1).select(math.inf, ((x < 1) | (count >= MAX_TERMS)).select(math.nan, total))
 
 
-@_in_float64("Polygamma", "a: T, x: T -> z: T")
+@in_float64("Polygamma", "a: T, x: T -> z: T")
 def polygamma(n: Tensor, x: Tensor) -> Tensor:
     size = (n + 1).apply("lgamma").exp() * zeta(n + 1, x)
     result = n.eq(0).select(digamma(x), _is_whole(n / 2).select(-size, size))
@@ -191,17 +189,17 @@ def _incomplete_gamma(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     return near.select(part, 1 - part), near.select(1 - part, part)
 
 
-@_in_float64("Igamma", "a: T, x: T -> z: T")
+@in_float64("Igamma", "a: T, x: T -> z: T")
 def igamma(a: Tensor, x: Tensor) -> Tensor:
     return x.eq(0).select(0, _incomplete_gamma(a, x)[0])
 
 
-@_in_float64("Igammac", "a: T, x: T -> z: T")
+@in_float64("Igammac", "a: T, x: T -> z: T")
 def igammac(a: Tensor, x: Tensor) -> Tensor:
     return _incomplete_gamma(a, x)[1]
 
 
-@_in_float64("IgammaGradA", "a: T, x: T -> z: T")
+@in_float64("IgammaGradA", "a: T, x: T -> z: T")
 def igamma_grad_a(a: Tensor, x: Tensor) -> Tensor:
     """The series and the fraction of `_incomplete_gamma`, differentiated term by term."""
     near = x < a + 1
@@ -236,7 +234,7 @@ def incomplete_gamma_gradient(d: Backward, a: Sym, x: Sym) -> Gradients:
 refuse_gradient("IgammaGradA")
 
 
-@_in_float64("Betainc", "a: T, b: T, x: T -> z: T")
+@in_float64("Betainc", "a: T, b: T, x: T -> z: T")
 def betainc(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     """A continued fraction, on the side of the mean where it converges quickly.
 
@@ -265,38 +263,6 @@ def betainc_gradient(d: Backward, a: Sym, b: Sym, x: Sym) -> Gradients:
     """As in TensorFlow, only `x` gets one."""
     log_beta = d.Lgamma(a) + d.Lgamma(b) - d.Lgamma(a + b)
     return None, None, d.dy * d.Exp(d.Xlogy(a - 1, x) + d.Xlog1py(b - 1, -x) - log_beta)
-
-
-# Modified Bessel functions of the first kind
-
-
-def _scaled_bessel(order: int, x: Tensor) -> Tensor:
-    """exp(-|x|) I(x): the power series up to 20, the asymptotic series beyond."""
-    size = abs(x)
-    powers = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(36)]
-    near = _polynomial(x * x / 4, powers) * (-size).exp()
-    ratios = [((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 18)]
-    far = _polynomial(1 / size, np.cumprod([1.0, *ratios]).tolist()) / (2 * math.pi * size).sqrt()
-    if order:
-        near, far = near * x / 2, (x < 0).select(-far, far)
-    return (size < 20).select(near, far)
-
-
-_in_float64("BesselI0e", UNARY)(lambda x: _scaled_bessel(0, x))
-_in_float64("BesselI1e", UNARY)(lambda x: _scaled_bessel(1, x))
-_in_float64("BesselI0", UNARY)(lambda x: _scaled_bessel(0, x) * abs(x).exp())
-_in_float64("BesselI1", UNARY)(lambda x: _scaled_bessel(1, x) * abs(x).exp())
-
-
-gradient("BesselI0")(lambda d, x: d.dy * d.BesselI1(x))
-gradient("BesselI0e")(lambda d, x: d.dy * (d.BesselI1e(x) - d.Sign(x) * d.y))
-
-
-@gradient("BesselI1 BesselI1e")
-def bessel_gradient(d: Backward, x: Sym) -> Gradients:
-    slope = d.first(d.type.replace("1", "0"), x) - d.y / x.eq(0).select(1, x)
-    slope = slope - d.Sign(x) * d.y if d.type == "BesselI1e" else slope
-    return d.dy * x.eq(0).select(0.5, slope)
 
 
 @op("NextAfter", "x1: T, x2: T -> output: T; T=float32", T="float")

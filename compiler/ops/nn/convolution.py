@@ -9,7 +9,7 @@ from ....protos.errors import InvalidArgumentError, UnimplementedError
 from ...builders.builder import Builder
 from ...builders.tensor import Tensor
 from ...ir import Dim, Shape, dims
-from ..gradients import Backward, Gradients, Sym, gradient
+from ..gradients import Backward, Gradients, Sym, gradient, refuse_gradient
 from ..registry import Ints, Rule, op
 from .windows import DataFormat, Padding, Phases, Windows
 
@@ -221,6 +221,32 @@ conv3d_backprop_input = op(
     T="float",
 )(_in_3d(_to_input))
 conv3d_backprop_filter = op("Conv3DBackpropFilterV2", TO_FILTER, T="float")(_in_3d(_to_filter))
+
+
+@op("Conv", FORWARD, T="real")
+def conv(
+    b: Builder,
+    x: Tensor,
+    kernel: Tensor,
+    *,
+    strides: Ints,
+    padding: str,
+    explicit_paddings: Ints = (),
+    data_format: str = "CHANNELS_LAST",
+    dilations: Ints = (),
+    batch_dims: int = 1,
+) -> Tensor:
+    b.require(int(0 <= batch_dims <= x.rank - 2), "batch_dims must leave axes for an image")
+    lead, image = x.shape[:batch_dims], x.shape[batch_dims:]
+    layout = DataFormat(len(image) + 1, data_format == "CHANNELS_FIRST")
+    plan = Convolution.of(
+        b, layout, strides, dilations or (1,) * layout.rank, padding, explicit_paddings
+    )
+    found = plan.forward(x.reshape((dims.product(lead), *image)), kernel)
+    return found.reshape(lead + found.shape[1:])
+
+
+refuse_gradient("Conv")
 
 
 def _differentiate(forward: str, to_input: str, to_filter: str) -> None:

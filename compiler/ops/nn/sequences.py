@@ -6,6 +6,7 @@ import math
 
 from ....protos.dtypes import DType
 from ...builders.builder import Builder
+from ...builders.calls import call
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
@@ -65,6 +66,37 @@ def greedy_decoder(
         kept &= best.ne(shifted(best, 1, -1))
     score = live.select(-x.reduce("max", [2]), 0).sum([1], keep=True)
     return [*left_aligned(b, best, kept), score]
+
+
+@op(
+    "CTCBeamSearchDecoder",
+    "inputs: T, sequence_length: int32 -> decoded_indices: top_paths*int64,"
+    " decoded_values: top_paths*int64, decoded_shape: top_paths*int64, log_probability: T;"
+    " T=float32",
+    T="float",
+)
+def beam_search_decoder(
+    b: Builder,
+    x: Tensor,
+    lengths: Tensor,
+    *,
+    beam_width: int,
+    top_paths: int,
+    merge_repeated: bool = True,
+) -> list[Tensor]:
+    lengths, (steps, batch, classes) = _frame_counts(b, x, lengths).max(0), x.shape
+    b.require(int(0 < top_paths <= beam_width < 2**31), "top_paths must be in [1, beam_width]")
+    b.require(dims.lt(0, classes), "the inputs must have a class")
+    chances = log_softmax(b, x.transpose([1, 0, 2])).cast(DType.float64)
+    gives = [(DType.int64, (batch, top_paths, steps)), (DType.float64, (batch, top_paths))]
+    sizes = steps, classes, beam_width, top_paths
+    labels, scores = call(b, "searches.beams", chances, lengths, *sizes, gives=gives)
+    kept = (labels >= 0) & labels.ne(shifted(labels, 1, -1) if merge_repeated else -1)
+    paths = [left_aligned(b, labels.at(k, 1), kept.at(k, 1)) for k in range(top_paths)]
+    return [*(path[part] for part in range(3) for path in paths), scores]
+
+
+no_gradient("CTCBeamSearchDecoder")
 
 
 def _log_sum(*terms: Tensor) -> Tensor:

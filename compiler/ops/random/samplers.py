@@ -26,14 +26,14 @@ BOUNDS = "minval: dtype, maxval: dtype"
 Distribution = Callable[[Stream, Shape, DType], Tensor]
 
 
-def _own_stream(b: Builder, step: Dim, seed: int, seed2: int) -> Stream:
+def own_stream(b: Builder, step: Dim, seed: int, seed2: int) -> Stream:
     """This node's stream in the session, which then moves on by `step`."""
     assert isinstance(b, Lowering)
     state = b.stream(b.constant(step, DType.int64), seed, seed2)
     return Stream(state.at(0), state.at(1), state.at(2))
 
 
-def _seeded_stream(b: Builder, seed: Tensor) -> Stream:
+def seeded_stream(b: Builder, seed: Tensor) -> Stream:
     seed = b.with_shape(seed, [2], "the seed").cast(DType.int64).bitcast(DType.uint64)
     zero = b.constant(0, DType.uint64)
     words = Stream(b.constant(SCRAMBLING_KEY, DType.uint64), seed.at(0), seed.at(1)).words(zero)
@@ -46,14 +46,14 @@ def _require_philox(b: Builder, algorithm: Tensor) -> None:
     b.require(known, "the algorithm {} is not available; use Philox, which is 1", chosen)
 
 
-def _keyed_stream(b: Builder, key: Tensor, counter: Tensor, algorithm: Tensor) -> Stream:
+def keyed_stream(b: Builder, key: Tensor, counter: Tensor, algorithm: Tensor) -> Stream:
     b.require_rank(counter, 1, "the counter")
     b.require(dims.le(2, counter.size), "the counter needs 2 numbers, not {}", counter.size)
     _require_philox(b, algorithm)
     return Stream(b.with_shape(key, [1], "the key").at(0), counter.at(0), counter.at(1))
 
 
-def _shape(b: Builder, sizes: Tensor) -> Shape:
+def shape_of(b: Builder, sizes: Tensor) -> Shape:
     b.require_rank(sizes, 1, "the shape")
     return tuple(b.sizes(sizes))
 
@@ -75,8 +75,8 @@ def _between(b: Builder, stream: Stream, shape: Shape, low: Tensor, high: Tensor
 def _stateful(name: str, distribution: Distribution) -> None:
     @op(name, "shape: T -> output: dtype", stateful=True, T="integer", dtype="float")
     def rule(b: Builder, sizes: Tensor, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Tensor:
-        shape = _shape(b, sizes)
-        stream = _own_stream(b, WORDS_PER_VALUE * dims.product(shape), seed, seed2)
+        shape = shape_of(b, sizes)
+        stream = own_stream(b, WORDS_PER_VALUE * dims.product(shape), seed, seed2)
         return distribution(stream, shape, dtype)
 
 
@@ -90,13 +90,13 @@ def _stateless(name: str, distribution: Distribution, default: DType = DType.flo
         dtype=kind,
     )
     def seeded(b: Builder, sizes: Tensor, seed: Tensor, *, dtype: DType) -> Tensor:
-        return distribution(_seeded_stream(b, seed), _shape(b, sizes), dtype)
+        return distribution(seeded_stream(b, seed), shape_of(b, sizes), dtype)
 
     @op(f"{name}V2", f"{KEYED} -> output: dtype; dtype={default}, Tshape=int32", dtype=kind)
     def keyed(
         b: Builder, sizes: Tensor, key: Tensor, counter: Tensor, alg: Tensor, *, dtype: DType
     ) -> Tensor:
-        return distribution(_keyed_stream(b, key, counter, alg), _shape(b, sizes), dtype)
+        return distribution(keyed_stream(b, key, counter, alg), shape_of(b, sizes), dtype)
 
 
 _stateful("RandomUniform", Stream.uniform)
@@ -118,8 +118,8 @@ _stateless("StatelessRandomUniformFullInt", _full_range, DType.uint64)
 def uniform_int(
     b: Builder, sizes: Tensor, low: Tensor, high: Tensor, *, seed: int = 0, seed2: int = 0
 ) -> Tensor:
-    shape = _shape(b, sizes)
-    stream = _own_stream(b, WORDS_PER_VALUE * dims.product(shape), seed, seed2)
+    shape = shape_of(b, sizes)
+    stream = own_stream(b, WORDS_PER_VALUE * dims.product(shape), seed, seed2)
     return _between(b, stream, shape, low, high)
 
 
@@ -130,7 +130,7 @@ def uniform_int(
     dtype="integer",
 )
 def seeded_int(b: Builder, sizes: Tensor, seed: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    return _between(b, _seeded_stream(b, seed), _shape(b, sizes), low, high)
+    return _between(b, seeded_stream(b, seed), shape_of(b, sizes), low, high)
 
 
 @op(
@@ -141,12 +141,12 @@ def seeded_int(b: Builder, sizes: Tensor, seed: Tensor, low: Tensor, high: Tenso
 def keyed_int(
     b: Builder, sizes: Tensor, key: Tensor, counter: Tensor, alg: Tensor, low: Tensor, high: Tensor
 ) -> Tensor:
-    return _between(b, _keyed_stream(b, key, counter, alg), _shape(b, sizes), low, high)
+    return _between(b, keyed_stream(b, key, counter, alg), shape_of(b, sizes), low, high)
 
 
 @op("StatelessRandomGetKeyCounter", "seed: Tseed -> key: uint64, counter: uint64; Tseed=int64")
 def key_and_counter(b: Builder, seed: Tensor) -> tuple[Tensor, Tensor]:
-    stream = _seeded_stream(b, seed)
+    stream = seeded_stream(b, seed)
     return stream.key.expand(0), b.stack([stream.low, stream.high])
 
 
@@ -213,7 +213,7 @@ def multinomial(
 ) -> Tensor:
     rows, count = shape = _sample_shape(b, logits, samples)
     reserved = rows * dims.ceil_div(count, 4) * 8  # two words for each sample
-    stream = _own_stream(b, WORDS_PER_VALUE * reserved, seed, seed2)
+    stream = own_stream(b, WORDS_PER_VALUE * reserved, seed, seed2)
     return _choose_classes(stream, logits, shape).cast(output_dtype)
 
 
@@ -227,16 +227,13 @@ def seeded_multinomial(
     b: Builder, logits: Tensor, samples: Tensor, seed: Tensor, *, output_dtype: DType
 ) -> Tensor:
     shape = _sample_shape(b, logits, samples)
-    return _choose_classes(_seeded_stream(b, seed), logits, shape).cast(output_dtype)
+    return _choose_classes(seeded_stream(b, seed), logits, shape).cast(output_dtype)
 
 
-@op("RandomShuffle", "value: T -> output: T", stateful=True, exact=True)
-def shuffle(b: Builder, x: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
+def shuffled(b: Builder, stream: Stream, x: Tensor) -> Tensor:
     """Each row in turn changes places with itself or a later one."""
-    if not x.rank:
-        return x
     rows, swaps = x.shape[0], dims.maximum(x.shape[0] - 1, 0)
-    bits = _own_stream(b, dims.ceil_div(swaps, 4), seed, seed2).bits((swaps,), DType.uint32)
+    bits = stream.bits((swaps,), DType.uint32)
     partners = b.iota(swaps) + bits.cast(DType.int64).apply("rem", rows - b.iota(swaps))
 
     def swap(row: Tensor, order: Tensor) -> list[Tensor]:
@@ -247,8 +244,25 @@ def shuffle(b: Builder, x: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
     return x.gather(b.loop(starts, lambda row, _: row < swaps, swap)[1])
 
 
+@op("RandomShuffle", "value: T -> output: T", stateful=True, exact=True)
+def shuffle(b: Builder, x: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
+    if not x.rank:
+        return x
+    blocks = dims.ceil_div(dims.maximum(x.shape[0] - 1, 0), 4)
+    return shuffled(b, own_stream(b, blocks, seed, seed2), x)
+
+
+@op(
+    "StatelessShuffle",
+    "value: T, key: uint64, counter: uint64, alg: int32 -> output: T",
+    exact=True,
+)
+def keyed_shuffle(b: Builder, x: Tensor, key: Tensor, counter: Tensor, alg: Tensor) -> Tensor:
+    return shuffled(b, keyed_stream(b, key, counter, alg), x) if x.rank else x
+
+
 no_gradient("RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal")
-no_gradient("Multinomial StatelessMultinomial RandomShuffle RngReadAndSkip")
+no_gradient("Multinomial StatelessMultinomial RandomShuffle StatelessShuffle RngReadAndSkip")
 no_gradient("StatelessRandomGetKeyCounter StatelessRandomGetAlg StatelessRandomGetKeyCounterAlg")
 for _kind in "Uniform", "UniformInt", "UniformFullInt", "Normal":
     no_gradient(f"StatelessRandom{_kind} StatelessRandom{_kind}V2")

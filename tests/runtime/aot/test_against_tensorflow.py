@@ -1,6 +1,5 @@
 """C programs against TensorFlow: a CNN, a TF1 LSTM and training, on this machine and on AArch64."""
 
-
 import numpy as np
 import pytest
 import tensorflow as tf

@@ -1,0 +1,33 @@
+# mypy: disable-error-code="empty-body"
+"""Functions of floats, for the other routines."""
+
+from __future__ import annotations
+
+import math
+
+from ..language.subset import external
+
+
+@external("llvm.sqrt.f64")
+def sqrt(x: float) -> float: ...
+@external("llvm.floor.f64")
+def floor(x: float) -> float: ...
+@external()
+def exp(x: float) -> float: ...
+@external()
+def log(x: float) -> float: ...
+@external()
+def log1p(x: float) -> float: ...
+@external()
+def lgamma(x: float) -> float: ...
+@external()
+def sin(x: float) -> float: ...
+@external()
+def cos(x: float) -> float: ...
+
+
+def log_sum(a: float, b: float) -> float:
+    """The logarithm of `exp(a) + exp(b)`."""
+    if min(a, b) == -math.inf:
+        return max(a, b)
+    return max(a, b) + log1p(exp(-abs(a - b)))

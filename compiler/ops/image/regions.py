@@ -1,0 +1,182 @@
+"""Glimpses, drawn boxes and fractional pooling, which work on regions that data or chance picks."""
+
+from __future__ import annotations
+
+from ....protos.dtypes import DType
+from ....protos.errors import UnimplementedError
+from ...builders.builder import Builder
+from ...builders.tensor import Tensor
+from ...ir import Dim, dims
+from ..array.indexing import gather
+from ..gradients import no_gradient, refuse_gradient
+from ..random.philox import Stream
+from ..random.samplers import own_stream, shuffled
+from ..registry import op
+
+F32, F64, I64 = DType.float32, DType.float64, DType.int64
+_COLORS = [
+    (1, 1, 0, 1), (0, 0, 1, 1), (1, 0, 0, 1), (0, 1, 0, 1), (0.5, 0, 0.5, 1),
+    (0.5, 0.5, 0, 1), (0.5, 0, 0, 1), (0, 0, 0.5, 1), (0, 1, 1, 1), (1, 0, 1, 1),
+]  # fmt: skip
+
+
+def _noise(b: Builder, x: Tensor, shape: tuple[Dim, ...], kind: str) -> Tensor:
+    """Within the range of each image, or like each of its channels."""
+    b.require(
+        int(kind in ("zero", "uniform", "gaussian")), "noise must be zero, uniform or gaussian"
+    )
+    if kind == "zero":
+        return b.constant(0, F32)
+    stream, axes = own_stream(b, dims.product(shape), 0, 0), (1, 2, 3)[: 2 + (kind == "uniform")]
+    low, high = (x.reduce(end, axes, keep=True) for end in ("min", "max"))
+    if kind == "uniform":
+        return low + (high - low) * stream.uniform(shape, F32)
+    mean = x.sum(axes, keep=True) / (x.shape[1] * x.shape[2])
+    variance = ((x - mean) * (x - mean)).sum(axes, keep=True) / (x.shape[1] * x.shape[2])
+    return (mean + variance.sqrt() * stream.normal(shape, F32)).max(low).min(high)
+
+
+def _glimpse(name: str) -> None:
+    @op(name, "input: float32, size: int32, offsets: float32 -> glimpse: float32")
+    def rule(
+        b: Builder,
+        x: Tensor,
+        size: Tensor,
+        offsets: Tensor,
+        *,
+        centered: bool = True,
+        normalized: bool = True,
+        uniform_noise: bool = True,
+        noise: str = "uniform",
+    ) -> Tensor:
+        b.require_rank(x, 4, "the images")
+        b.require(dims.lt(0, x.shape[1] * x.shape[2]), "the images must not be empty")
+        b.require(
+            int(not uniform_noise or noise in ("", "uniform")), "uniform_noise contradicts noise"
+        )
+        offsets, found, inside = (
+            b.with_shape(offsets, [x.shape[0], 2], "the offsets"),
+            x,
+            b.constant(True),
+        )
+        for axis, count in enumerate(b.sizes(b.with_shape(size, [2], "the size")), 1):
+            whole, own = b.constant(x.shape[axis], F32), b.constant(count, F32)
+            start = offsets.at(axis - 1, 1) * (whole if normalized else 1)
+            is_middle = name == "ExtractGlimpse" or (normalized and centered)
+            start = start * (0.5 if is_middle else 1) + whole / 2 if centered else start
+            at = (start - own / 2 if is_middle else start).cast(I64).expand(1) + b.iota(count)
+            inside &= ((at >= 0) & (at < x.shape[axis])).expand(3 - axis, 3)
+            found = gather(b, found, at.max(0).min(x.shape[axis] - 1), axis, 1, checked=False)
+        kind = noise or ("uniform" if uniform_noise else "gaussian")
+        return inside.select(found, _noise(b, x, found.shape, kind))
+
+
+_glimpse("ExtractGlimpse")
+_glimpse("ExtractGlimpseV2")
+
+
+@op("DrawBoundingBoxes", "images: T, boxes: float32 -> output: T; T=float32", T="float")
+@op(
+    "DrawBoundingBoxesV2",
+    "images: T, boxes: float32, colors: float32 -> output: T; T=float32",
+    T="float",
+)
+def draw_boxes(b: Builder, x: Tensor, boxes: Tensor, colors: Tensor | None = None) -> Tensor:
+    """Later boxes lie on top."""
+    b.require_rank(x, 4, "the images")
+    b.require_rank(boxes, 3, "the boxes")
+    boxes, depth = b.with_shape(boxes, [x.shape[0], boxes.shape[1], 4], "the boxes"), x.shape[3]
+    b.require(
+        dims.le(1, depth) * dims.le(depth, 4) * (1 - dims.eq(depth, 2)),
+        "it takes 1, 3 or 4 channels",
+    )
+    if colors is None or colors.size == 0:
+        colors = b.constant(dims.eq(depth, 1), DType.bool).select(1, b.constant(_COLORS, F32))
+    b.require_rank(colors, 2, "the colors")
+    b.require(
+        dims.le(depth, colors.shape[1]) * dims.lt(0, colors.size), "each channel needs a color"
+    )
+    inside, on_edge = b.constant(True), b.constant(False)
+    for axis in 1, 2:
+        ends = (boxes.at(k, 2) * b.constant(x.shape[axis] - 1, F32) for k in (axis - 1, axis + 1))
+        low, high = (end.cast(I64).expand(2, 3) for end in ends)
+        at = b.iota(x.shape[axis]).expand(2 - axis)
+        inside, on_edge = inside & (low <= at) & (at <= high), on_edge | at.eq(low) | at.eq(high)
+    last = (inside & on_edge).select(b.iota(boxes.shape[1]).expand(1, 2), -1).reduce("max", [1])
+    paint = colors.slice(1, 0, depth).gather(last.apply("rem", colors.shape[0])).cast(x.dtype)
+    return (last >= 0).expand(3).select(paint, x)
+
+
+def _edges(b: Builder, stream: Stream, size: Dim, count: Dim, pseudo_random: bool) -> Tensor:
+    """The ends of `count` regions, whose lengths differ by 1 at most."""
+    short, at = dims.div(size, count), b.iota(count + 1)
+    if not pseudo_random:
+        lengths = shuffled(b, stream, (b.iota(count) < size - short * count).cast(I64) + short)
+        return lengths.scan("add", 0).pad([(1, 0)])
+    ratio = b.constant(size, F64) / count
+    reach = ((short + 2) / ratio - 1).min((size + 1 - short) / ratio - (count - 1))
+    edges = (ratio * (at.cast(F64) + stream.uniform((), F64) * reach)).apply("ceil").cast(I64) - 1
+    return at.eq(0).select(0, at.eq(count).select(size, edges))
+
+
+def _fractional_pool(name: str) -> None:
+    @op(
+        name,
+        "value: T -> output: T, row_pooling_sequence: int64, col_pooling_sequence: int64",
+        T="real",
+    )
+    def rule(
+        b: Builder,
+        x: Tensor,
+        *,
+        pooling_ratio: tuple[float, ...],
+        pseudo_random: bool = False,
+        overlapping: bool = False,
+        seed: int = 0,
+        seed2: int = 0,
+    ) -> list[Tensor]:
+        """With a seed, every run has the same regions."""
+        b.require_rank(x, 4, "the images")
+        b.require(
+            int(len(pooling_ratio) == 4 and min(pooling_ratio) >= 1),
+            "it takes 4 ratios of 1 or more",
+        )
+        if pooling_ratio[::3] != (1, 1):
+            raise UnimplementedError("the ratios for the batch and the channels must be 1")
+        parts = (b.constant(n % 2**64, DType.uint64) for n in (seed, 0, seed2))
+        stream = Stream(*parts) if seed or seed2 else own_stream(b, x.shape[1] + x.shape[2], 0, 0)
+        sequences, areas = [], b.constant(1, I64)
+        for axis in 1, 2:
+            size = x.shape[axis]
+            [count] = b.sizes((b.constant(size, F32) / pooling_ratio[axis]).cast(I64))
+            b.require(dims.lt(0, count), "a pooling ratio exceeds the size {}", size)
+            edges = _edges(b, stream, size, count, pseudo_random)
+            stream = Stream(
+                stream.key,
+                stream.low + (1 if pseudo_random else dims.ceil_div(count, 4)),
+                stream.high,
+            )
+            starts, stops = (
+                edges.slice(0, 0, count),
+                (edges.slice(0, 1, count) + int(overlapping)).min(size),
+            )
+            at = starts.expand(1) + b.iota(dims.div(size, count) + 1 + overlapping)
+            taps = x.gather(at.min(stops.expand(1) - 1), axis)
+            if name == "FractionalMaxPool":
+                x = taps.reduce("max", [axis + 1])
+            else:
+                x = (
+                    (at < stops.expand(1))
+                    .expand(*range(2, 5 - axis))
+                    .select(taps, 0)
+                    .sum([axis + 1])
+                )
+                areas *= (stops - starts).expand(*range(1, 4 - axis))
+            sequences.append(edges)
+        return [x / areas.cast(x.dtype), *sequences]
+
+
+_fractional_pool("FractionalMaxPool")
+_fractional_pool("FractionalAvgPool")
+no_gradient("ExtractGlimpse ExtractGlimpseV2 DrawBoundingBoxes DrawBoundingBoxesV2")
+refuse_gradient("FractionalMaxPool FractionalAvgPool")

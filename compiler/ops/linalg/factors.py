@@ -106,28 +106,30 @@ def permuted(b: Lowering, x: Tensor, order: Tensor) -> Tensor:
     return gather(b, x, order.at(0, -2), -2, x.rank - 2, checked=False)
 
 
+def _swapped(b: Lowering, x: Tensor, column: Dim, others: Tensor) -> Tensor:
+    """Each matrix with that column exchanged for its own of `others`."""
+    starts = b.iota(dims.product(x.shape[:-1])).reshape(x.shape[:-1]) * x.shape[-1]
+    places = b.stack([starts + column, starts + others])
+    return x.flatten().scatter(places, x.flatten().gather(places.reverse(0))).reshape(x.shape)
+
+
 def lu(b: Lowering, x: Tensor) -> Sequence[Tensor]:
     """With partial pivoting: both factors in one matrix, the order of its rows, and that's sign."""
     *lead, _, size = x.shape
 
     def block(k: Dim, width: Dim, a: Tensor, order: Tensor, sign: Tensor) -> list[Tensor]:
         count = rest(b, size, k)
-        at, columns = b.iota(count), b.iota(width).expand(1)
+        at = b.iota(count)
 
         def column(i: Dim, p: Tensor, moves: Tensor, sign: Tensor) -> list[Tensor]:
             """`p` is the panel's transpose."""
             best = (at >= i).select(abs(p.slice(-2, i, 1)), -1).locate("max", -1)
-            is_best = at.eq(best.expand(-1))
-
-            def swapped(y: Tensor) -> tuple[Tensor, Tensor]:
-                chosen = gather(b, y, best, -1, y.rank - 2, checked=False)
-                return at.eq(i).select(chosen, is_best.select(y.slice(-1, i, 1), y)), chosen
-
-            (p, pivots), (own, pivot) = swapped(p), swapped(p.slice(-2, i, 1))
-            factors = pivot.eq(0).select(own, own / pivot)
-            cleared = columns.eq(i).select(factors, p - pivots * factors)
-            p = ((columns >= i) & (at > i)).select(cleared, p)
-            return [p, swapped(moves)[0], best.at(0, -1).eq(i).select(sign, -sign)]
+            p, below, later = _swapped(b, p, i, best), rest(b, count, i + 1), rest(b, width, i + 1)
+            own, pivot = box(p, i, 1, i + 1, below), box(p, i, 1, i, 1)
+            p = put(p, pivot.eq(0).select(own, own / pivot), i, i + 1)
+            change = box(p, i + 1, later, i, 1) * box(p, i, 1, i + 1, below)
+            sign = best.at(0, -1).eq(i).select(sign, -sign)
+            return [put(p, change, i + 1, i + 1, "sub"), _swapped(b, moves, i, best), sign]
 
         starts = box(a, k, count, k, width).move_axis(-1, -2), at.broadcast_to((*lead, 1, count))
         panel, moves, sign = b.repeat(width, column, *starts, sign)

@@ -80,7 +80,9 @@ def main(root: str, *names: str) -> None:
         if not (folder := Path(root, name)).exists():
             export(folder)
         ours, theirs = race(folder, x)
-        print(f"{name}: {ours * 1e3:.1f} ms, TensorFlow {theirs * 1e3:.1f} ms, {theirs / ours:.2f}x")
+        print(
+            f"{name}: {ours * 1e3:.1f} ms, TensorFlow {theirs * 1e3:.1f} ms, {theirs / ours:.2f}x"
+        )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 
 from . import slices, tensors
 from .crc32c import crc32c, masked
-from .disk import open_file, os_errors
+from .disk import open_file, os_errors, read_into
 from .dtypes import Array, DType
 from .errors import DataLossError, InvalidArgumentError, OpError, UnimplementedError
 from .schema import BundleEntryProto, BundleHeaderProto, Message
@@ -67,7 +67,7 @@ class _Shard:
         raw, done = np.empty(size + _ALIGNMENT, np.uint8), 0
         raw = raw[-raw.ctypes.data % _ALIGNMENT :][:size]
         while done < size:
-            count = os.preadv(self.file.fileno(), [raw[done:].data], offset + done)
+            count = read_into(self.file, raw[done:].data, offset + done)
             if count == 0:
                 raise DataLossError(f"{self.path} is cut off")
             done += count

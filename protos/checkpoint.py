@@ -10,10 +10,10 @@ The folder's `checkpoint` file is replaced last, so it never names a save that i
 
 from __future__ import annotations
 
-import fcntl
 import glob
 import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ import numpy as np
 from . import formats, slices
 from .bundle import BundleEntry, data_path, read_bundle, write_bundle
 from .checkpoint_v1 import read_tables
-from .disk import StrPath, open_file, os_errors, path_text
+from .disk import StrPath, open_file, os_errors, path_text, read_at
 from .dtypes import Array, DType
 from .errors import DataLossError, InvalidArgumentError, NotFoundError, OpError
 from .schema import CheckpointState, Message
@@ -35,11 +35,15 @@ from .suggestions import suggestion
 from .table import MAGIC, is_own_table
 from .tensors import array_dtype
 
+if sys.platform != "win32":
+    import fcntl
+
 __all__ = ["BundleEntry", "CheckpointReader", "own_revision", "stored_dtype", "write_checkpoint"]
 
 # Not "prefix.index.*" or "prefix.data-*", which tools take for parts of the checkpoint.
 _STAGED_INDEX = "{}.staged-index"
 _HOLDERS: set[tuple[int, int, int]] = set()  # of locks: a thread, and the folder's device and inode
+_PROCESS_LOCK = threading.RLock()  # Windows has no locks on folders
 _STAGED_DATA = "{}.staged-data"
 _STATE = "checkpoint"  # the file that names a folder's latest save
 _STAGED_STATE = "checkpoint.staged-state"
@@ -56,7 +60,7 @@ class CheckpointReader:
         given = path_text(path)
         with _context(f"read the checkpoint {given}"):
             self._prefix = _find_prefix(given)
-            with _locked(os.path.dirname(self._prefix), fcntl.LOCK_SH):
+            with _locked(os.path.dirname(self._prefix), is_exclusive=False):
                 self._tensors, self._revision = _open(self._prefix)
 
     def __repr__(self) -> str:
@@ -120,11 +124,15 @@ def _context(action: str) -> Iterator[None]:
 
 
 @contextmanager
-def _locked(folder: str, mode: int) -> Iterator[None]:
+def _locked(folder: str, is_exclusive: bool) -> Iterator[None]:
     """Holds a lock on the folder, where its file system has such locks.
 
     A signal handler that interrupts the lock's holder goes on under that lock.
     """
+    if sys.platform == "win32":
+        with _PROCESS_LOCK:
+            yield
+        return
     with ExitStack() as stack:
         with suppress(OSError):
             descriptor = os.open(folder or ".", os.O_RDONLY | os.O_DIRECTORY)
@@ -134,7 +142,7 @@ def _locked(folder: str, mode: int) -> Iterator[None]:
             if holder not in _HOLDERS:
                 stack.callback(_HOLDERS.discard, holder)
                 _HOLDERS.add(holder)
-                fcntl.flock(descriptor, mode)
+                fcntl.flock(descriptor, fcntl.LOCK_EX if is_exclusive else fcntl.LOCK_SH)
                 stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child shares it
         yield
 
@@ -198,7 +206,7 @@ def _listed_prefix(folder: str, named: str) -> str:
 def _table_bytes(path: str) -> bytes:
     with open_file(path) as file:
         size = os.fstat(file.fileno()).st_size
-        if os.pread(file.fileno(), len(MAGIC), max(size - len(MAGIC), 0)) == MAGIC:
+        if read_at(file, len(MAGIC), max(size - len(MAGIC), 0)) == MAGIC:
             return file.read()
         head = file.read(formats.HEAD_SIZE)
     try:
@@ -258,7 +266,7 @@ def write_checkpoint(
         raise InvalidArgumentError(f"{prefix} is a folder; give a prefix such as {prefix}model")
     with os_errors(f"save the checkpoint {prefix}"):
         os.makedirs(folder or ".", exist_ok=True)
-        with _locked(folder, fcntl.LOCK_EX):
+        with _locked(folder, is_exclusive=True):
             _settle(prefix)
             try:
                 _replace(prefix, (BundleEntry(*entry) for entry in entries))

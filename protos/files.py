@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from . import formats
 from .contents import split_contents
-from .disk import StrPath, open_file, os_errors, path_text
+from .disk import StrPath, open_file, os_errors, path_text, read_at
 from .dtypes import Array
 from .errors import DataLossError, InvalidArgumentError, NotFoundError, ResourceExhaustedError
 from .schema import GraphDef, Message, MetaGraphDef, SavedModel
@@ -144,8 +144,8 @@ def _read_file(path: Path) -> Array:
         size = os.fstat(file.fileno()).st_size
         if size == 0:
             raise InvalidArgumentError(f"{path} is empty; copy or export the model again")
-        formats.refuse_foreign(os.pread(file.fileno(), formats.HEAD_SIZE, 0), str(path))
-        tail = os.pread(file.fileno(), len(MAGIC), max(size - len(MAGIC), 0))
+        formats.refuse_foreign(read_at(file, formats.HEAD_SIZE, 0), str(path))
+        tail = read_at(file, len(MAGIC), max(size - len(MAGIC), 0))
         if tail == MAGIC or re.search(r"\.data-\d+-of-\d+$", path.name):  # raw data has no mark
             raise _checkpoint_error(path)
         if path.name in _SAVED_MODEL_EXTRAS and path.with_name(_SAVED_MODEL_FILES[0]).exists():

@@ -101,4 +101,10 @@ def _after_in_child() -> None:
     _after()
 
 
-os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_after_in_child)
+def register(**handlers: Callable[[], object]) -> None:
+    """Windows has no `fork`."""
+    if sys.platform != "win32":
+        os.register_at_fork(**handlers)
+
+
+register(before=_before, after_in_parent=_after, after_in_child=_after_in_child)

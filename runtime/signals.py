@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ Arrival: TypeAlias = tuple[Handler, int, FrameType | None]
 _NUMBERS = sorted(map(int, signal.valid_signals()))
 _SIGACTION_BYTES = 256  # more than any platform's `struct sigaction` takes
 _signal = import_module("_signal")  # `signal` wraps its results in enums, which is slow
-_sigaction = ctypes.CDLL(None).sigaction
+_sigaction: Any = (lambda *_: 0) if sys.platform == "win32" else ctypes.CDLL(None).sigaction
 
 
 class _Deferrals(threading.local):

@@ -142,7 +142,7 @@ def _add_compile(commands: Any) -> None:
     kinds = "shared (the default), static, object, llvm or asm"
     add("--emit", action="append", default=[], metavar="A,B", help=kinds)
     add("--name", "--entry_point", help="the prefix of the C names (default: from STEM)")
-    add("--target", "--target_triple", metavar="TRIPLE", help="such as aarch64-linux-gnu")
+    add("--target", "--target_triple", metavar="TRIPLE", help="such as aarch64-linux-gnu or wasm32")
     add("--cpu", "--target_cpu", help="such as x86-64,x86-64-v3 (default: native, or all)")
     add("--variables", choices=("freeze", "keep"), help="default: freeze those that stay unchanged")
     _add_variables(add)
@@ -207,5 +207,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as under `| head`; the flush at exit must not fail again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 128 + 13  # SIGPIPE, which Windows lacks
     return status or 0

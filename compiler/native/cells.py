@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from .abi import RETRY, STALE, TIMED_OUT, UNSET, CellRecord, Context
 from .language.subset import NULL, Ptr, fetch_add, load, publish, ref, stack, swap_if
-from .system import now, sched_yield, usleep
+from .system import now, sleep, yield_thread
 
 ANY_RANK = -2
 WRITER = 1 << 62  # the lock word's other bits count the readers
@@ -85,7 +85,7 @@ def lock(cell: CellRecord, write: int, context: Context) -> int:
     for _ in range(TRIES_BEFORE_GATE):
         if not load(gate) and _take(cell, write):
             return 0
-        sched_yield()
+        yield_thread()
     tries, has_gate = 0, False
     while not (has_gate and _take(cell, write)):
         if not has_gate and swap_if(gate, 0, 1):
@@ -98,9 +98,9 @@ def lock(cell: CellRecord, write: int, context: Context) -> int:
             return status
         tries += 1
         if tries < YIELDS:
-            sched_yield()
+            yield_thread()
         else:
-            usleep(SLEEP_MICROSECONDS)
+            sleep(SLEEP_MICROSECONDS)
     if context:
         context.gate = NULL
     publish(gate, 0)

@@ -6,7 +6,7 @@ from . import arrays, heap
 from .abi import Context, SharedRecord
 from .language.subset import NULL, exchange, load, publish, ref
 from .memory import release, slots_of
-from .system import deallocate, flush_denormals, free, getpid, sched_yield, set_float_mode
+from .system import deallocate, flush_denormals, free, process_id, set_float_mode, yield_thread
 
 
 def begin_run(context: Context) -> int:
@@ -29,9 +29,9 @@ def begin_making(context: Context, shared: SharedRecord, versions: int) -> int:
     """
     if load(ref(shared.versions)) == versions:
         return False
-    process = getpid()
+    process = process_id()
     while exchange(ref(shared.lock), process) == process:
-        sched_yield()
+        yield_thread()
     context.making = ref(shared.lock)
     if load(ref(shared.versions)) != versions:
         return True

@@ -16,10 +16,11 @@ from collections.abc import Callable
 from ctypes import sizeof
 from typing import Annotated, TypeAlias, cast
 
-from . import system
+from . import posix, system
 from .abi import Context
 from .language.subset import (
     NULL,
+    TARGET,
     Address,
     Inline,
     Ptr,
@@ -85,13 +86,20 @@ def parallel(
     context: Context, task: Task, args: Address, iterations: int, grain: int, cost: int
 ) -> None:
     """Calls `task` on parts of the iterations. `cost` is that of one, in instructions."""
-    if iterations < 2 * grain or context.threads < 2 or not swap_if(ref(POOL.busy), 0, 1):
-        if iterations > 0:
-            task(args, 0, iterations)
-        return
+    is_worth_sharing = iterations >= 2 * grain and context.threads > 1
+    if system.has_threads() and is_worth_sharing and swap_if(ref(POOL.busy), 0, 1):
+        _share(context, task, args, iterations, grain, cost)
+    elif iterations > 0:
+        task(args, 0, iterations)
+
+
+def _share(
+    context: Context, task: Task, args: Address, iterations: int, grain: int, cost: int
+) -> None:
     threads = min(context.threads, unsigned_quotient(iterations, grain), MAX_THREADS)
     threads = _start_workers(threads)
-    _place_workers()
+    if TARGET.platform.system == "linux":
+        _place_workers()
     for number in range(threads):
         worker = POOL.workers[number]
         worker.next = unsigned_quotient(iterations * number, threads)
@@ -119,10 +127,10 @@ def reset() -> None:
 
 def stop() -> None:
     """Ends the threads, unless a job is running. The pool stays busy, so callers work alone."""
-    if swap_if(ref(POOL.busy), 0, 1):
+    if system.has_threads() and swap_if(ref(POOL.busy), 0, 1):
         _post(POOL.started + 1, STOP)
         for number in range(1, POOL.started + 1):
-            system.pthread_join(POOL.workers[number].thread, NULL)
+            system.join_thread(POOL.workers[number].thread)
 
 
 def _pause(spins: int) -> bool:
@@ -130,7 +138,7 @@ def _pause(spins: int) -> bool:
     system.pause()
     if spins % PAUSES_PER_YIELD:
         return False
-    system.sched_yield()
+    system.yield_thread()
     return True
 
 
@@ -191,7 +199,7 @@ def _start_workers(wanted: int) -> int:
     for number in range(POOL.started + 1, wanted):
         worker = POOL.workers[number]
         worker.signal.set_up()
-        if system.pthread_create(ref(worker.thread), NULL, _serve, cast(Address, number)):
+        if not system.start_thread(ref(worker.thread), _serve, number):
             return number
         POOL.started = number
     return wanted
@@ -204,13 +212,13 @@ def _place_workers() -> None:
         return
     own: Ptr[int] = stack(MASK_WORDS)  # stays empty if the call fails; an empty one is never set
     main: Ptr[int] = stack(MASK_WORDS)
-    system.sched_getaffinity(0, 8 * MASK_WORDS, own)
-    system.sched_getaffinity(system.getpid(), 8 * MASK_WORDS, main)
+    posix.sched_getaffinity(0, 8 * MASK_WORDS, own)
+    posix.sched_getaffinity(posix.getpid(), 8 * MASK_WORDS, main)
     for word in range(MASK_WORDS):
         changed |= POOL.mask[word] != own[word] | main[word]
         POOL.mask[word] = own[word] | main[word]
     for number in range(1, POOL.started + 1 if changed else 0):
-        system.pthread_setaffinity_np(POOL.workers[number].thread, 8 * MASK_WORDS, POOL.mask)
+        posix.pthread_setaffinity_np(POOL.workers[number].thread, 8 * MASK_WORDS, POOL.mask)
     POOL.placed, POOL.placed_at = POOL.started, time
 
 

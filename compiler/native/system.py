@@ -1,12 +1,14 @@
 # mypy: disable-error-code="empty-body"
-"""What routines need of the operating system and the CPU."""
+"""What routines need of the operating system and the CPU, alike on every platform."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, TypeVar, cast
 
 from ..targets.cpus import ARCH_PRCTL, ASK_FOR_PART, TILE_DATA
+from ..targets.platforms import PLATFORMS
+from . import posix, windows
 from .abi import HUGE_PAGE
 from .language.subset import (
     I32,
@@ -14,19 +16,32 @@ from .language.subset import (
     TARGET,
     U32,
     Address,
+    Bytes,
     Ptr,
     Record,
     Size,
     external,
     record,
     stack,
+    start_of,
     static,
 )
 
+T = TypeVar("T", int, float)
 ALIGNMENT = 64
-_MADV_HUGEPAGE, _CLOCK_MONOTONIC = 14, 1
+_MADV_HUGEPAGE = 14
+_LOCK_WORDS = max(each.lock_words for each in PLATFORMS.values())
 _X86_FLUSH = 0x8040  # flush to zero, and denormals are zero, in MXCSR
 _ARM_FLUSH = 1 << 24  # in FPCR
+
+
+def _is_windows() -> bool:
+    return TARGET.platform.system == "windows"
+
+
+def has_threads() -> bool:
+    return TARGET.platform.threads != ""
+
 
 # Memory
 
@@ -35,45 +50,78 @@ _ARM_FLUSH = 1 << 24  # in FPCR
 def calloc(count: Size, size: Size) -> Address: ...
 @external()
 def free(memory: Address) -> None: ...
-@external()
-def posix_memalign(found: Ptr[Address], alignment: Size, size: Size) -> I32: ...
-@external()
-def madvise(memory: Address, size: Size, advice: I32) -> I32: ...
 
 
 def allocate(size: int) -> Address:
     """Null if there is no memory."""
-    found: Ptr[Address] = stack()
-    if posix_memalign(found, HUGE_PAGE if size >= HUGE_PAGE else ALIGNMENT, max(size, 1)):
+    if _is_windows():
+        return windows.aligned_malloc(max(size, 1), ALIGNMENT)
+    if TARGET.pointer_bytes == 4 and size >> 31:
         return NULL
-    if size >= HUGE_PAGE:
-        madvise(found[0], size, _MADV_HUGEPAGE)
+    found: Ptr[Address] = stack()
+    is_huge = TARGET.platform.has_huge_pages and size >= HUGE_PAGE
+    if posix.posix_memalign(found, HUGE_PAGE if is_huge else ALIGNMENT, max(size, 1)):
+        return NULL
+    if TARGET.platform.has_huge_pages and is_huge:
+        posix.madvise(found[0], size, _MADV_HUGEPAGE)
     return found[0]
 
 
 def deallocate(memory: Address) -> None:
     """Frees what `allocate` has given."""
-    return free(memory)
+    return windows.aligned_free(memory) if _is_windows() else free(memory)
 
 
-# Time and chance
-
-
-@external()
-def clock_gettime(clock: I32, time: Ptr[int]) -> I32: ...
-@external()
-def usleep(microseconds: U32) -> I32: ...
-@external()
-def getentropy(target: Address, size: Size) -> I32: ...
-@external()
-def getpid() -> I32: ...
+# Time, chance and text
 
 
 def now() -> int:
     """Nanoseconds on the monotonic clock."""
     time: Ptr[int] = stack(2)
-    clock_gettime(_CLOCK_MONOTONIC, time)
+    if _is_windows():
+        windows.QueryPerformanceCounter(time)
+        windows.QueryPerformanceFrequency(time + 1)
+        return time[0] // time[1] * 10**9 + time[0] % time[1] * 10**9 // time[1]
+    if not has_threads():
+        return 0  # nothing is waited for
+    posix.clock_gettime(TARGET.platform.monotonic_clock, time)
     return time[0] * 10**9 + time[1]
+
+
+def sleep(microseconds: int) -> None:
+    if _is_windows():
+        windows.Sleep(1 + microseconds // 1000)
+    elif has_threads():
+        posix.usleep(microseconds)
+
+
+def fill_randomly(target: Address, size: int) -> bool:
+    if _is_windows():
+        return not windows.BCryptGenRandom(NULL, target, size, windows.SYSTEM_GENERATOR)
+    return not posix.getentropy(target, size)
+
+
+def process_id() -> int:
+    if _is_windows():
+        return windows.GetCurrentProcessId()
+    return posix.getpid() if has_threads() else 1
+
+
+def write(descriptor: int, text: bytes) -> int:
+    """Gives how many bytes went out."""
+    size = min(len(text), 1 << 30)
+    if _is_windows():
+        return windows.write(descriptor, start_of(text), size)
+    return posix.write(descriptor, start_of(text), size)
+
+
+def format_number(target: Bytes, size: int, format: Bytes, value: T) -> int:
+    """C's `snprintf`, for one long long or double."""
+    if _is_windows():
+        values: Ptr[T] = stack()
+        values[0] = value
+        return windows.vsprintf(windows.STANDARD_SNPRINTF, target, size, format, NULL, values)
+    return posix.snprintf(target, size, format, value)
 
 
 # Threads
@@ -81,58 +129,85 @@ def now() -> int:
 
 @record
 class Signal(Record):
-    """A mutex and a condition variable."""
+    """A mutex and a condition variable, which start as zeros."""
 
-    mutex: Annotated[Ptr[int], 8]
-    condition: Annotated[Ptr[int], 8]
+    mutex: Annotated[Ptr[int], _LOCK_WORDS]
+    condition: Annotated[Ptr[int], _LOCK_WORDS]
 
     def set_up(self) -> None:
-        pthread_mutex_init(self.mutex, NULL)
-        pthread_cond_init(self.condition, NULL)
+        if not _is_windows():
+            posix.pthread_mutex_init(self.mutex, NULL)
+            posix.pthread_cond_init(self.condition, NULL)
 
     def lock(self) -> None:
-        pthread_mutex_lock(self.mutex)
+        if _is_windows():
+            windows.AcquireSRWLockExclusive(self.mutex)
+        else:
+            posix.pthread_mutex_lock(self.mutex)
 
     def unlock(self) -> None:
-        pthread_mutex_unlock(self.mutex)
+        if _is_windows():
+            windows.ReleaseSRWLockExclusive(self.mutex)
+        else:
+            posix.pthread_mutex_unlock(self.mutex)
 
     def wait(self) -> None:
-        pthread_cond_wait(self.condition, self.mutex)
+        if _is_windows():
+            windows.SleepConditionVariableSRW(self.condition, self.mutex, windows.INFINITE, 0)
+        else:
+            posix.pthread_cond_wait(self.condition, self.mutex)
 
     def notify(self) -> None:
-        pthread_cond_signal(self.condition)
+        if _is_windows():
+            windows.WakeConditionVariable(self.condition)
+        else:
+            posix.pthread_cond_signal(self.condition)
 
 
-@external()
-def pthread_mutex_init(mutex: Address, attributes: Address) -> I32: ...
-@external()
-def pthread_mutex_lock(mutex: Address) -> I32: ...
-@external()
-def pthread_mutex_unlock(mutex: Address) -> I32: ...
-@external()
-def pthread_cond_init(condition: Address, attributes: Address) -> I32: ...
-@external()
-def pthread_cond_wait(condition: Address, mutex: Address) -> I32: ...
-@external()
-def pthread_cond_signal(condition: Address) -> I32: ...
-@external()
-def pthread_create(
-    thread: Ptr[Address], attributes: Address, main: Callable[[Address], Address], argument: Address
-) -> I32: ...
-@external()
-def pthread_join(thread: Address, result: Address) -> I32: ...
-@external()
-def pthread_setaffinity_np(thread: Address, size: Size, mask: Ptr[int]) -> I32: ...
-@external()
-def sched_getaffinity(thread: I32, size: Size, mask: Ptr[int]) -> I32: ...
-@external()
-def sched_yield() -> I32: ...
-@external()
-def pthread_key_create(key: Address, destructor: Address) -> I32: ...
-@external()
-def pthread_getspecific(key: Size) -> Address: ...
-@external()
-def pthread_setspecific(key: Size, value: Address) -> I32: ...
+def start_thread(thread: Ptr[Address], main: Callable[[Address], Address], number: int) -> bool:
+    if _is_windows():
+        thread[0] = windows.CreateThread(NULL, 0, main, cast(Address, number), 0, NULL)
+        return bool(thread[0])
+    return not posix.pthread_create(thread, NULL, main, cast(Address, number))
+
+
+def join_thread(thread: Address) -> None:
+    if _is_windows():
+        windows.WaitForSingleObject(thread, windows.INFINITE)
+        windows.CloseHandle(thread)
+    else:
+        posix.pthread_join(thread, NULL)
+
+
+def yield_thread() -> None:
+    if _is_windows():
+        windows.SwitchToThread()
+    elif has_threads():
+        posix.sched_yield()
+
+
+@record
+class ThreadLocal(Record):
+    """A pointer of which each thread has its own. It starts as null."""
+
+    key: int
+
+    def set_up(self) -> None:
+        if _is_windows():
+            self.key = windows.TlsAlloc()
+        else:
+            posix.pthread_key_create(self, NULL)
+
+    def get(self) -> Address:
+        return (
+            windows.TlsGetValue(self.key) if _is_windows() else posix.pthread_getspecific(self.key)
+        )
+
+    def set(self, value: Address) -> None:
+        if _is_windows():
+            windows.TlsSetValue(self.key, value)
+        else:
+            posix.pthread_setspecific(self.key, value)
 
 
 # The CPU
@@ -154,7 +229,10 @@ def _set_fpcr(mode: int) -> None: ...
 
 def pause() -> None:
     """For a thread that spins."""
-    return _pause() if TARGET.is_x86 else _isb(15)
+    if TARGET.is_x86:
+        _pause()
+    elif TARGET.is_arm:
+        _isb(15)
 
 
 def flush_denormals(flush: bool) -> int:
@@ -163,8 +241,10 @@ def flush_denormals(flush: bool) -> int:
         word: Ptr[U32] = stack()
         _stmxcsr(word)
         mode, bits = word[0], _X86_FLUSH
-    else:
+    elif TARGET.is_arm:
         mode, bits = _get_fpcr(), _ARM_FLUSH
+    else:
+        return 0  # WebAssembly has no such mode
     set_float_mode(mode | bits if flush else mode & ~bits)
     return mode
 
@@ -174,12 +254,8 @@ def set_float_mode(mode: int) -> None:
         word: Ptr[U32] = stack()
         word[0] = mode
         _ldmxcsr(word)
-    else:
+    elif TARGET.is_arm:
         _set_fpcr(mode)
-
-
-@external()
-def syscall(number: int, *args: int) -> int: ...
 
 
 @record
@@ -192,6 +268,8 @@ TILES = static("tiles", Tiles)
 
 def allow_tiles() -> int:
     """Whether the process may use AMX's registers, for which it must ask Linux once."""
+    if TARGET.platform.system != "linux":
+        return TARGET.is_x86
     if TARGET.is_x86 and not TILES.are_allowed:
-        TILES.are_allowed = syscall(ARCH_PRCTL, ASK_FOR_PART, TILE_DATA) == 0
+        TILES.are_allowed = posix.syscall(ARCH_PRCTL, ASK_FOR_PART, TILE_DATA) == 0
     return TILES.are_allowed

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from ...protos.dtypes import DType
+from .platforms import WASM, WINDOWS_SESSION, Platform, platform_named
 from .tuning import DEFAULT_TUNING, Tuning
 
 # Linux's system call on x86-64, two of its requests, and the number of AMX's part of the state.
@@ -52,17 +53,30 @@ class Target:
         return self.cpu == "x86-64-v4" or "+avx512f" in self.features
 
     @property
+    def platform(self) -> Platform:
+        return platform_named(self.triple)
+
+    @property
     def pointer_bytes(self) -> int:
-        return 8
+        return self.platform.pointer_bytes
 
     @property
     def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
+        return self.platform.architecture == "x86_64"
+
+    @property
+    def is_arm(self) -> bool:
+        return self.platform.architecture == "aarch64"
+
+    @property
+    def has_fma(self) -> bool:
+        return self.name not in ("baseline", "simd128")
 
     @property
     def vector_registers(self) -> list[str]:
+        """For WebAssembly, those that its engine is likely to have."""
         count = 32 if self.name in ("avx512", "neon") else 16
-        return [f"{'xmm' if self.is_x86 else 'q'}{number}" for number in range(count)]
+        return [f"{'q' if self.is_arm else 'xmm'}{number}" for number in range(count)]
 
     def lanes(self, dtype: DType) -> int:
         """Integers narrower than 32 bits get no more lanes, as they are soon widened."""
@@ -84,6 +98,8 @@ TARGETS = {
         Target("baseline", 16, ((1, 8), (3, 3), (5, 2), (8, 1)), 1 << 18, _X86, "x86-64"),
         # 32 registers; LLVM keeps each row's broadcast in one of its own.
         Target("neon", 16, ((2, 8), (5, 4), (6, 3), (8, 2), (12, 1)), 1 << 18, _ARM, "generic"),
+        # As the baseline, but an engine keeps some registers for itself.
+        Target("simd128", 16, ((1, 8), (4, 2), (8, 1)), 1 << 18, WASM.triple, "generic"),
     )
 }
 
@@ -114,7 +130,9 @@ def host() -> Target:
     if not _system_has_tiles():
         features.update({name: False for name in features if name.startswith("amx")})
     features.update(dict.fromkeys(features.keys() & disabled_features(), False))
-    if triple.startswith(("aarch64", "arm64")):
+    if platform_named(triple).system == "windows":
+        triple = WINDOWS_SESSION.triple
+    if platform_named(triple).architecture == "aarch64":
         name = "neon"
     elif all(features.get(f"avx512{part}") for part in ("f", "vl", "bw", "dq")):
         name = "avx512"

@@ -29,10 +29,13 @@ class Level:
     def target(self, triple: str) -> Target:
         cpu = [each for each in self.chain if not each.is_extension][-1].name
         more = [f"+{x}" for each in self.chain if each.is_extension for x in each.adds.split()]
-        more = more if TARGETS[self.family].is_x86 else ["+neon", *more]
         family = TARGETS[self.family]
+        more = [*_ALWAYS.get(self.family, ()), *more]
+        cpu = cpu if family.is_x86 else family.cpu
         return replace(family, triple=triple, cpu=cpu, features=",".join(more), level=self.name)
 
+
+_ALWAYS = {"neon": ["+neon"], "simd128": ["+simd128", "+bulk-memory", "+nontrapping-fptoint"]}
 
 # Of each architecture, the slowest first.
 LEVELS = {
@@ -49,6 +52,7 @@ LEVELS = {
         Level("generic", "neon"),
         Level("armv8-dotprod", "neon", "generic", "dotprod", True),
         Level("armv8-bf16", "neon", "armv8-dotprod", "bf16", True),
+        Level("simd128", "simd128"),
     )
 }
 
@@ -69,6 +73,7 @@ HAS_XCR0 = 27  # in the first word
 _SAVED_STATE = {"avx": (1, 2), "avx512f": (5, 6, 7), "amx-tile": (17, 18)}
 # On AArch64 they are the system's two words of capabilities, as Linux numbers them.
 CAPABILITY_WORDS = {16: {"dotprod": 20}, 26: {"bf16": 14}}
+APPLE_FEATURES = {"dotprod": "hw.optional.arm.FEAT_DotProd", "bf16": "hw.optional.arm.FEAT_BF16"}
 WORDS = len(CPUID_WORDS) + 1
 
 

@@ -89,4 +89,4 @@ def instruction(name: str, dtype: DType, target: Target) -> str:
     """For people. A tile without a microkernel's name multiplies and adds its own dtype."""
     if name:
         return name
-    return "fma" if dtype.kind == "f" and target.name != "baseline" else "mul+add"
+    return "fma" if dtype.kind == "f" and target.has_fma else "mul+add"

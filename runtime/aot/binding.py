@@ -6,17 +6,21 @@ import ctypes
 import mmap
 import os
 import platform
+import re
 import shutil
 import struct
+import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from ...compiler.codegen.objects import elf_format
-from ...compiler.native.c.types import NAME_SECTION, VERSION, ModelInfo
+from ...compiler.native.c.types import MARK, NAME_SECTION, VERSION, ModelInfo
 from ...protos import errors
 from ...protos.disk import os_errors
 
@@ -49,14 +53,14 @@ class Binding:
             shutil.copyfileobj(source, copy)
             copy.flush()
             prefix = _prefix(copy, label)
-            self._descriptor = os.dup(copy.fileno())
+            self._copy = _Copy.of(copy)
         self._functions: dict[str, Any] = {}
         try:
-            library = ctypes.CDLL(_path(self._descriptor))
+            library = ctypes.CDLL(self._copy.path)
         except OSError as error:
-            os.close(self._descriptor)
+            self._copy.discard()
             raise errors.FailedPreconditionError(f"cannot load {label}: {error}") from None
-        parts = library._handle, self._descriptor, self._functions, self._all
+        parts = library._handle, self._copy, self._functions, self._all
         weakref.finalize(self, _unload, *parts).atexit = False
         self.info = self._bind(library, prefix, label)
         self._idle.append(self._new_context())
@@ -78,8 +82,7 @@ class Binding:
         return info
 
     def contents(self) -> bytes:
-        with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as data:
-            return data[:]
+        return Path(self._copy.path).read_bytes()
 
     def _new_context(self) -> int:
         made, sibling = c_void_p(), self._all[0] if self._all else None
@@ -118,8 +121,30 @@ def _private_file() -> BinaryIO:
     return tempfile.TemporaryFile()
 
 
-def _path(descriptor: int) -> str:
-    return f"/proc/self/fd/{descriptor}"
+@dataclass(frozen=True)
+class _Copy:
+    """Linux loads a library from a descriptor. Other systems need a file with a name."""
+
+    path: str
+    descriptor: int | None = None
+
+    @staticmethod
+    def of(file: BinaryIO) -> _Copy:
+        if sys.platform == "linux":
+            descriptor = os.dup(file.fileno())
+            return _Copy(f"/proc/self/fd/{descriptor}", descriptor)
+        descriptor, path = tempfile.mkstemp(".dll" if sys.platform == "win32" else ".dylib")
+        file.seek(0)
+        with open(descriptor, "wb") as named:
+            shutil.copyfileobj(file, named)
+        return _Copy(path)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            if self.descriptor is None:
+                os.unlink(self.path)
+            else:
+                os.close(self.descriptor)
 
 
 def _not_a_model(label: str) -> errors.OpError:
@@ -133,6 +158,8 @@ def _prefix(file: BinaryIO, label: str) -> str:
     if not file.tell():
         raise _not_a_model(label)
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if not elf_format.kind(data) or sys.platform != "linux":
+            return _marked_prefix(data, label)
         file_type, machine = elf_format.kind(data) or (None, "")
         try:
             section = (
@@ -151,12 +178,28 @@ def _prefix(file: BinaryIO, label: str) -> str:
     return name.partition(b"\0")[0].decode(errors="replace")
 
 
-def _unload(handle: int, descriptor: int, functions: dict[str, Any], contexts: list[int]) -> None:
-    """A system that keeps the library knows it by its descriptor, which must then stay taken."""
+def _marked_prefix(data: mmap.mmap, label: str) -> str:
+    if not (found := re.search(re.escape(MARK.encode()) + rb"([\w-]+):(\w+)", data)):
+        raise _not_a_model(label)
+    target, prefix = (part.decode() for part in found.groups())
+    machine = {"AMD64": "x86_64", "arm64": "aarch64"}.get(platform.machine(), platform.machine())
+    if target != machine + {"win32": "-windows-gnu", "darwin": "-macos"}.get(sys.platform, ""):
+        raise errors.FailedPreconditionError(
+            f"{label} is compiled for {target}; compile it for this machine"
+        )
+    return prefix
+
+
+def _unload(handle: int, copy: _Copy, functions: dict[str, Any], contexts: list[int]) -> None:
+    """A system that keeps the library knows it by its path, which must then stay taken."""
     for context in contexts:
         functions["context_free"](context)
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.FreeLibrary(c_void_p(handle))
+        copy.discard()
+        return
     ctypes.CDLL(None).dlclose(c_void_p(handle))
     try:
-        ctypes.CDLL(_path(descriptor), os.RTLD_NOLOAD)
+        ctypes.CDLL(copy.path, os.RTLD_NOLOAD)
     except OSError:
-        os.close(descriptor)
+        copy.discard()

@@ -36,6 +36,8 @@ def compile(
 ) -> list[Path]:
     """Write a library with a C interface, and its header, and give the paths of the files.
 
+    For the target "wasm32" it writes WebAssembly, with a JavaScript module in the header's place.
+
     A session lends the present values of its variables. `feeds` maps inputs to shapes, in which a
     size may be None, or a name that equal sizes share; other placeholders that are needed follow
     with their declared shapes. `run` names nodes to run for their effects. For several entry
@@ -56,7 +58,7 @@ def compile(
         raise InvalidArgumentError("entries must be a dict from names to their feeds and fetches")
     elif beside := [key for key, value in single.items() if value is not None]:
         raise InvalidArgumentError(f"with entries, {beside[0]} belongs inside each of them")
-    files = outputs.paths(output, emit)
+    files = outputs.paths(output, emit, cpus.platform_of(target))
     with borrowed_executor(graph) as executor:
         allowed = executor.precision if precision is None else Precision.named(precision)
         chosen = cpus.choose(target, cpu, precision=allowed)
@@ -75,7 +77,7 @@ def write_library(
 ) -> list[Path]:
     """Whatever can be refused is refused before the work of compiling."""
     prefix = outputs.prefix(name, files)
-    linker = linking.find_linker(levels[0]) if "shared" in files else []
+    linker = linking.find_linker(levels[0].platform) if "shared" in files else []
     with native.compiler_lock:
         built = library.build(graph, entries, variables, prefix, levels)
     return outputs.write(built, files, linker)

@@ -11,7 +11,8 @@ import re
 from ...compiler import targets
 from ...compiler.targets import TARGETS, Precision, Target
 from ...compiler.targets.levels import LEVELS, Level
-from ...protos.errors import InvalidArgumentError, UnimplementedError
+from ...compiler.targets.platforms import PLATFORMS, Platform, platform_named
+from ...protos.errors import InvalidArgumentError
 
 _CPUS = {
     "x86-64": "generic|x86-64-v1|k8|opteron|athlon64|nocona|core2|penryn|atom|bonnell|btver1",
@@ -25,14 +26,25 @@ _CPUS = {
     "x86-64-v4-amx": "(sapphire|emerald|granite)rapids",
     "armv8-bf16": r"armv8\.[6-9]-a|neoverse-(n[2-9]|v\d)|apple-m[2-9]",
     "armv8-dotprod": r"armv8\.[45]-a|neoverse-n1|cortex-a7[6-8]|apple-m1|ampere1\w*",
+    "simd128": "generic",
     "generic": r"armv[89](\.\d)?-a|(cortex|neoverse|apple)-\w+|ampere\w+|thunderx\w*|a64fx",
 }
-_FLEET = "x86-64", "x86-64-v3", "x86-64-v4", "generic"
+_FLEET = "x86-64", "x86-64-v3", "x86-64-v4", "generic", "simd128"
 _FLEET_EXTENSIONS = {
     Precision.BFLOAT16: ("x86-64-v4-bf16", "x86-64-v4-amx", "armv8-bf16"),
     Precision.INT8: ("x86-64-v3-vnni", "x86-64-v4-vnni", "x86-64-v4-amx", "armv8-dotprod"),
 }
-_ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+
+
+def _is_level(name: str | None) -> bool:
+    return name in LEVELS and name != "generic"
+
+
+def platform_of(triple: str | None) -> Platform:
+    """The default is this machine's. A level stands for Linux on such a CPU."""
+    if triple and _is_level(triple):
+        return TARGETS[LEVELS[triple].family].platform
+    return PLATFORMS[(platform_named(str(triple)) if triple else targets.host().platform).name]
 
 
 def choose(
@@ -42,11 +54,14 @@ def choose(
     precision: Precision = Precision.FLOAT32,
 ) -> tuple[Target, ...]:
     """The slowest first. Without a triple the default is this machine, and with one any CPU."""
-    if triple in LEVELS and triple != "generic":
-        triple, cpu = "x86_64" if triple.startswith("x86") else "aarch64", cpu or triple
+    platform, cpu = platform_of(triple), cpu or (triple if _is_level(triple) else None)
     default = "generic" if features else None if triple else "native"
-    triple, cpu = _normalised(triple or targets.host().triple), cpu or default
-    own = [x for x in LEVELS.values() if TARGETS[x.family].is_x86 == triple.startswith("x86")]
+    triple, cpu = platform.triple, cpu or default
+    own = [
+        x
+        for x in LEVELS.values()
+        if TARGETS[x.family].platform.architecture == platform.architecture
+    ]
     extensions = _FLEET_EXTENSIONS.get(precision, ())
     if cpu is None:
         return tuple(x.target(triple) for x in own if x.name in _FLEET + extensions)
@@ -54,7 +69,7 @@ def choose(
         raise InvalidArgumentError(f"cpu must be names with commas between them, not {cpu!r}")
     chosen = set()
     for name in map(str.strip, cpu.split(",")):
-        if name == "native" and not targets.host().triple.startswith(triple.partition("-")[0]):
+        if name == "native" and targets.host().platform.architecture != platform.architecture:
             raise InvalidArgumentError(f"this machine is no {triple}; name a CPU other than native")
         level = _adjusted(_named(name, own), own, features.split(","))
         while level.is_extension and not extensions and name != level.name:
@@ -70,18 +85,8 @@ def baseline(target: Target) -> Target:
 
 def attributes(target: Target) -> str:
     """What tells LLVM the CPU of one function."""
-    return f'"target-cpu"="{target.cpu}" "target-features"="{target.features}"'
-
-
-def _normalised(triple: str) -> str:
-    architecture, *rest = str(triple).split("-")
-    systems = [part for part in rest if part not in ("unknown", "pc", "none")]
-    if architecture not in _ARCHITECTURES or not {*systems} <= {"linux", "gnu", "musl"}:
-        raise UnimplementedError(
-            f"cannot compile for {triple!r}; the targets are x86_64-linux-gnu, aarch64-linux-gnu "
-            "and their twins that end in -musl"
-        )
-    return f"{_ARCHITECTURES[architecture]}-unknown-linux-{'musl' if 'musl' in rest else 'gnu'}"
+    cpu = f'"target-cpu"="{target.cpu}" "target-features"="{target.features}"'
+    return f"{cpu} {target.platform.function_attributes}"
 
 
 def _named(cpu: str, levels: list[Level]) -> Level:
@@ -90,7 +95,7 @@ def _named(cpu: str, levels: list[Level]) -> Level:
     for level in reversed(levels):
         if cpu == level.name or re.fullmatch(_CPUS[level.name], cpu):
             return level
-    kind = "an x86-64" if levels[0].name == "x86-64" else "an AArch64"
+    kind = {"x86-64": "an x86-64", "generic": "an AArch64"}.get(levels[0].name, "a WebAssembly")
     names = ", ".join(level.name for level in levels)
     raise InvalidArgumentError(f"{cpu!r} is not {kind} CPU that we know; use native or {names}")
 

@@ -149,8 +149,8 @@ def _types() -> str:
         re.sub("(?<=.)(?=[A-Z])", "_", name.removesuffix("Error")): error.error_code
         for name, error in errors.BY_NAME.items()
     }
-    dtypes = {each.name: each.number for each in DType if each.kind != "O"}
-    sizes = {each.number: each.itemsize for each in DType if each.kind != "O"}
+    known = [x for x in DType if x.kind != "O" and x.number <= DType.uint64.number]  # in version 1
+    dtypes, sizes = {x.name: x.number for x in known}, {x.number: x.itemsize for x in known}
 
     def listed(numbers: dict[str, int]) -> str:
         return ",\n".join(f"    TFN_{name.upper()} = {number}" for name, number in numbers.items())

@@ -125,7 +125,8 @@ def _add_routines(routines: Routines, model: LibraryModel) -> None:
     tables.emit(module, model)
     process.emit(routines)
     for routine in c_entry.FUNCTIONS:
-        routines.export(routine, f"{model.name}_{routine.__name__}")
+        linkage = model.target.platform.export_linkage
+        routines.export(routine, f"{model.name}_{routine.__name__}", linkage=linkage)
     for routine in library.SUPPORT:
         if module.lacks(abi.symbol(routine)):
             routines.define(routine)

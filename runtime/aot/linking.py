@@ -11,38 +11,49 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from ...compiler.targets import Target
+from ...compiler.native.c.entry import FUNCTIONS
+from ...compiler.native.c.tables import LibraryModel
+from ...compiler.targets import host
+from ...compiler.targets.platforms import Platform
 from ...protos.errors import FailedPreconditionError, ResourceExhaustedError
 
-_GLIBC = "2.28"  # the oldest that a library linked by zig runs on
-_NO_RUNTIME = ("-rtlib=none", "-fno-sanitize=undefined")  # which zig would take long to build
+IMPORT_LIBRARY = "import.lib"  # as Windows's flags name it
 
 
-def find_linker(target: Target) -> list[str]:
+def find_linker(target: Platform) -> list[str]:
     """The start of a command: $TFNATIVE_CC, the system's C compiler for the target, or zig's."""
     if chosen := os.environ.get("TFNATIVE_CC"):
-        return shlex.split(chosen)
-    architecture, _, system, libc = target.triple.split("-")
-    short = f"{architecture}-{system}-{libc}"
-    own_libc = "gnu" if platform.libc_ver()[0] == "glibc" else "musl"
-    is_own = short == f"{platform.machine()}-{sys.platform}-{own_libc}"
-    for name in ["cc", "gcc", "clang"] * is_own + [f"{short}-gcc"]:
+        return [x.strip('"') for x in shlex.split(chosen, posix=sys.platform != "win32")]
+    own = host().platform
+    is_own = (
+        (own.system, own.architecture)
+        == (target.system, target.architecture)
+        != ("windows", "x86_64")
+    )
+    is_own &= target.has_glibc == (platform.libc_ver()[0] == "glibc")
+    for name in ["cc", "gcc", "clang"] * is_own + [f"{target.name}-gcc"]:
         if found := shutil.which(name):
             return [found]
     if find_spec("ziglang"):
-        versioned = f"{short}.{_GLIBC}" if libc == "gnu" else short
-        return [sys.executable, "-m", "ziglang", "cc", "-target", versioned, *_NO_RUNTIME]
+        flags = ["-target", target.zig_target, "-fno-sanitize=undefined"]
+        flags += ["-rtlib=none"] * (target.system == "linux")  # which zig would take long to build
+        return [sys.executable, "-m", "ziglang", "cc", *flags]
+    other = "gcc" if is_own else f"{target.name}-gcc"
     raise FailedPreconditionError(
-        f"there is no linker for {short}; run `pip install ziglang`, install "
-        f"{'gcc' if is_own else f'{short}-gcc'}, or emit an object file or a static library"
+        f"there is no linker for {target.name}; run `pip install ziglang`, "
+        + f"install {other}, " * (target.system == "linux")
+        + "or emit an object file or a static library"
     )
 
 
-def link(linker: list[str], code: Path, name: str) -> Path:
-    """Make the library that programs will ask for as `name`, beside the object file `code`."""
-    made = code.with_suffix(".so")
-    options = ["-shared", "-s", "-Wl,-z,now,-z,defs", "-Xlinker", "-soname", "-Xlinker", name]
-    command = [*linker, *options, "-o", made.name, code.name, "-Wl,--as-needed", "-lm", "-lpthread"]
+def link(linker: list[str], model: LibraryModel, code: Path, name: str) -> Path:
+    """Make the library that programs will ask for as `name`, below the object file `code`."""
+    target, made = model.target.platform, code.parent / "linked" / name
+    made.parent.mkdir()
+    options = [flag.replace("{name}", name) for flag in target.link_flags]
+    if target.object_format == "wasm":
+        options += [f"-Wl,--export={model.name}_{each.__name__}" for each in FUNCTIONS]
+    command = [*linker, *options, "-o", f"linked/{name}", code.name, *target.libraries]
     try:
         done = subprocess.run(command, cwd=code.parent, capture_output=True, check=False)
         complaint = done.stderr.decode(errors="replace").strip()[-1000:]

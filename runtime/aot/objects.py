@@ -1,11 +1,13 @@
 """A library as an object file, an archive, LLVM IR or assembly. None needs a toolchain.
 
 Large weights never pass through LLVM. It makes a small section for them, whose header we then
-point at the weights, appended to the object. Text names a file to include instead.
+point at the weights, appended to the object. Text names a file to include instead. In formats other
+than ELF, LLVM leaves room for the weights behind a mark, and text holds them all.
 """
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from collections.abc import Iterator
 from itertools import chain
@@ -27,17 +29,39 @@ def _source(library: BuiltLibrary, weights: str) -> str:
     return f"{head}\n{library.source}@{library.model.weights} = {weights}\n"
 
 
-def _defined(contents: bytes) -> str:
+def _defined(library: BuiltLibrary, contents: bytes, zeros: int = 0) -> str:
     """LLVM takes nothing for granted about the contents of such a constant."""
+    head, tail = f"[{len(contents)} x i8]", f"[{zeros} x i8]"
     return (
-        f"internal externally_initialized constant [{len(contents)} x i8] c{quote(contents)}, "
-        f'section "{_SECTION}", align {WEIGHT_ALIGNMENT}'
+        f"internal externally_initialized constant <{{{head}, {tail}}}> "
+        f"<{{{head} c{quote(contents)}, {tail} zeroinitializer}}>, "
+        + f'section "{_SECTION}", ' * _is_elf(library)
+        + f"align {WEIGHT_ALIGNMENT}"
+    )
+
+
+def _is_elf(library: BuiltLibrary) -> bool:
+    return library.model.target.platform.object_format == "elf"
+
+
+def _filled_object(library: BuiltLibrary) -> tuple[int, Iterator[bytes]]:
+    mark = hashlib.sha512(library.source.encode()).digest()
+    room = _defined(library, mark, max(library.weight_bytes - len(mark), 0))
+    with native.compiler_lock:
+        code = machine.object_code(_source(library, room), library.model.target)
+    start = code.index(mark) if mark in code and library.weight_bytes else None
+    if start is None:
+        return len(code), iter([code])
+    return len(code), chain(
+        [code[:start]], library.weight_pieces(), [code[start + library.weight_bytes :]]
     )
 
 
 def _object(library: BuiltLibrary) -> tuple[int, Iterator[bytes]]:
+    if not _is_elf(library):
+        return _filled_object(library)
     with native.compiler_lock:
-        source = _source(library, _defined(b"\1" * WEIGHT_ALIGNMENT))
+        source = _source(library, _defined(library, b"\1" * WEIGHT_ALIGNMENT))
         code = bytearray(machine.object_code(source, library.model.target))
     code += bytes(-len(code) % WEIGHT_ALIGNMENT)
     section = elf_format.section(code, _SECTION)
@@ -63,17 +87,17 @@ def archive(library: BuiltLibrary) -> Iterator[bytes]:
     start = b"!<arch>\n" + header("/", index_size)
     places = [len(start) + index_size] * len(FUNCTIONS)
     index = struct.pack(f">{len(places) + 1}I", len(places), *places) + names
-    return chain([start, index, header("model.o/", size)], pieces)
+    return chain([start, index, header("model.o/", size)], pieces, [b"\n" * (size % 2)])
 
 
 def needs_weights_file(library: BuiltLibrary) -> bool:
-    return library.weight_bytes > MAX_TEXT_WEIGHTS
+    return _is_elf(library) and library.weight_bytes > MAX_TEXT_WEIGHTS
 
 
 def _text_source(library: BuiltLibrary) -> str:
     if needs_weights_file(library):
         return _source(library, f"external hidden constant i8, align {WEIGHT_ALIGNMENT}")
-    return _source(library, _defined(b"".join(library.weight_pieces()) or b"\0"))
+    return _source(library, _defined(library, b"".join(library.weight_pieces()) or b"\0"))
 
 
 def _inclusion(library: BuiltLibrary, file: str) -> list[str]:

@@ -2,38 +2,49 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from ...compiler.targets.platforms import PLATFORMS, WASM, WINDOWS, Platform
 from ...protos.disk import StrPath, os_errors, path_text
-from ...protos.errors import InvalidArgumentError
+from ...protos.errors import InvalidArgumentError, UnimplementedError
 from ..drafts import drafts_for
-from . import header, linking, objects
+from . import header, javascript, linking, objects
 from .library import BuiltLibrary
 
 SUFFIXES = {"shared": ".so", "static": ".a", "object": ".o", "llvm": ".ll", "asm": ".s"}
-HEADER, WEIGHTS = "header", "weights"
+HEADER, WEIGHTS, IMPORTS, SCRIPT, TYPES = "header", "weights", "imports", "script", "types"
+_KNOWN = {*SUFFIXES.values(), *(x.shared_suffix for x in PLATFORMS.values()), ".h", ".mjs"}
 
 
-def paths(output: StrPath, emit: str | Iterable[str]) -> dict[str, Path]:
-    """The file for each kind, and the header. `output` may have any one of their suffixes."""
+def paths(output: StrPath, emit: str | Iterable[str], platform: Platform) -> dict[str, Path]:
+    """The file for each kind, and those that go with it. `output` may have a suffix."""
     kinds = emit.split(",") if isinstance(emit, str) else emit
     kinds = list(kinds) if isinstance(kinds, Iterable) else []
     if not kinds or any(kind not in list(SUFFIXES) for kind in kinds):
         raise InvalidArgumentError(f"cannot emit {emit!r}; the kinds are {', '.join(SUFFIXES)}")
     text = path_text(output)
-    if text.endswith("/") or Path(text).name in ("", ".."):
+    if text.endswith(("/", os.sep)) or Path(text).name in ("", ".."):
         raise InvalidArgumentError(f"{text!r} is a folder; add a name, as in out/model")
     stem = Path(text)
-    stem = stem.with_suffix("") if stem.suffix in (*SUFFIXES.values(), ".h") else stem
-    return {kind: Path(f"{stem}{SUFFIXES[kind]}") for kind in kinds} | {HEADER: Path(f"{stem}.h")}
+    stem = stem.with_suffix("") if stem.suffix in _KNOWN else stem
+    if "static" in kinds and platform.object_format == "macho":
+        raise UnimplementedError("there are no static libraries for macOS; emit an object file")
+    suffixes = {x: platform.shared_suffix if x == "shared" else SUFFIXES[x] for x in kinds}
+    suffixes |= {SCRIPT: ".mjs", TYPES: ".d.mts"} if platform is WASM else {HEADER: ".h"}
+    suffixes |= {IMPORTS: ".lib"} if platform is WINDOWS and "shared" in kinds else {}
+    return {kind: Path(f"{stem}{suffix}") for kind, suffix in suffixes.items()}
 
 
 def prefix(name: str | None, files: Mapping[str, Path]) -> str:
     """What the C names begin with: `name`, or else what the header's name allows."""
     if name is None:
-        name = "_".join(re.findall("[A-Za-z0-9]+", files[HEADER].stem))
+        name = "_".join(
+            re.findall("[A-Za-z0-9]+", files[HEADER if HEADER in files else SCRIPT].stem)
+        )
         return name if _is_prefix(name) else f"model_{name}".rstrip("_")
     if not isinstance(name, str) or not _is_prefix(name):
         raise InvalidArgumentError(
@@ -54,18 +65,31 @@ def write(library: BuiltLibrary, files: Mapping[str, Path], linker: list[str]) -
     if texts and objects.needs_weights_file(library):
         files[WEIGHTS] = texts[0].with_suffix(".weights")
     with drafts_for(*files.values()) as drafts:
-        for (kind, path), draft in zip(files.items(), drafts, strict=True):
+        places = dict(zip(files, drafts, strict=True))
+        for kind, path in files.items():
             with os_errors(f"write {path}"):
-                made = draft.with_suffix(".o")  # a linker goes by the suffix
+                if kind == IMPORTS:
+                    shutil.move(places["shared"].with_name(linking.IMPORT_LIBRARY), places[kind])
+                    continue
+                made = places[kind].with_suffix(".o")  # a linker goes by the suffix
                 with made.open("wb") as file:
                     file.writelines(_contents(library, kind, files))
-                (linking.link(linker, made, path.name) if kind == "shared" else made).rename(draft)
+                made = (
+                    linking.link(linker, library.model, made, path.name)
+                    if kind == "shared"
+                    else made
+                )
+                made.rename(places[kind])
     return list(dict.fromkeys(files.values()))
 
 
 def _contents(library: BuiltLibrary, kind: str, files: Mapping[str, Path]) -> Iterable[bytes]:
     if kind == HEADER:
         return [header.text(library.model).encode()]
+    if kind == SCRIPT:
+        return [javascript.module(library.model, files[SCRIPT].with_suffix(".wasm").name)]
+    if kind == TYPES:
+        return [javascript.declarations(library.model)]
     if kind == WEIGHTS:
         return library.weight_pieces()
     if kind in ("llvm", "asm"):

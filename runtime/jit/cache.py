@@ -40,6 +40,7 @@ MAX_BYTES = 2 << 30  # of all entries; the least recently used make room
 MAX_ENTRIES = 8000
 _SUFFIX, _DRAFT = ".tfnative-code", ".tfnative-draft"
 _ABANDONED_SECONDS = 3600  # a draft this old is from a process that was killed
+_HOME_VARIABLE = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
 _PACKAGES = ("compiler", "passes", "protos", "runtime")
 _HEADER = struct.Struct("<32sQQQI")  # the key, the sizes of the three parts, and their CRC-32
 
@@ -70,7 +71,7 @@ def folder() -> Path | None:
     if given == "" or _SOURCES is None:
         return None
     try:
-        base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        base = os.environ.get(_HOME_VARIABLE) or Path.home() / ".cache"
         path = Path(given) if given else Path(base, "tfnative")
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         return path if _is_private(path.stat()) else None
@@ -79,7 +80,8 @@ def folder() -> Path | None:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+    """On Windows, the access list of the user's own folders sees to that."""
+    return sys.platform == "win32" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 
 
 def key(parts: Iterable[bytes]) -> bytes:
@@ -97,7 +99,12 @@ def _environment() -> bytes:
     features = import_module("numpy._core._multiarray_umath").__cpu_features__
     facts: list[object] = [_SOURCES, np.__version__, platform.machine(), features]
     facts += disabled_features()
-    facts += [sys.version, sys.abiflags, EXTENSION_SUFFIXES, object.__basicsize__]  # Python's ABI
+    facts += [
+        sys.version,
+        getattr(sys, "abiflags", ""),
+        EXTENSION_SUFFIXES,
+        object.__basicsize__,
+    ]  # Python's ABI
     try:
         with open("/proc/cpuinfo") as lines:
             first = lines.read(16384).partition("\n\n")[0].splitlines()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 
 from ...compiler.native.python.entry import Settings
 from ...protos.errors import FailedPreconditionError
-from ..forking import WeakRegistry
+from ..forking import WeakRegistry, register
 from . import native
 
 _CLOSE_POLL_SECONDS = 0.001
@@ -69,4 +68,4 @@ def _after_fork() -> None:
         each.forget_other_threads()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+register(after_in_child=_after_fork)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import os
 import platform
 import sys
 import threading
@@ -104,7 +103,7 @@ def _numpy_api() -> dict[str, int]:
 
 
 def object_code(source: str) -> bytes:
-    """Compile LLVM IR for this CPU. Only this loads LLVM, on x86-64 Linux."""
+    """Compile LLVM IR for this CPU. Only this loads LLVM, on x86-64 Linux and Windows."""
     from ...compiler.codegen.objects import machine
 
     with compiler_lock:
@@ -114,7 +113,7 @@ def object_code(source: str) -> bytes:
 def link(
     code: Sequence[bytes], exports: Sequence[str], imports: Mapping[str, int]
 ) -> elf.Image | LoadedCode:
-    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+    if (sys.platform, platform.machine()) in (("linux", "x86_64"), ("win32", "AMD64")):
         return elf.Image(code, exports, imports)
     from ...compiler.codegen.objects.machine import LoadedCode
 
@@ -159,7 +158,7 @@ class Support:
             "PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p
         )
         _python_api("Py_IncRef", None, py_object)(self)  # functions point to `_method` until exit
-        os.register_at_fork(after_in_child=self._function(pool.reset))
+        forking.register(after_in_child=self._function(pool.reset))
 
     def _function(
         self, routine: Callable[..., Any], kind: Any = ctypes.CFUNCTYPE

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import mmap
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -17,12 +18,13 @@ from ...protos.errors import ResourceExhaustedError
 
 _TRIM_BYTES = 8 << 20
 _ALIGNMENT = 64
+_PRIVATE = {} if sys.platform == "win32" else {"flags": mmap.MAP_PRIVATE}
 
 
 def new_block(size: int) -> Array:
     """Zeroed bytes, on huge pages where they fill one."""
     try:
-        memory = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        memory = mmap.mmap(-1, size + HUGE_PAGE, **_PRIVATE)
     except (OSError, OverflowError):
         raise ResourceExhaustedError(f"out of memory for {size} bytes of weights") from None
     block = np.frombuffer(memory, np.uint8)
@@ -34,8 +36,9 @@ def new_block(size: int) -> Array:
 
 def return_free_memory() -> None:
     """glibc keeps freed arrays of a few megabytes, which would count twice in the peak."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    if sys.platform == "linux":
+        with suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 class Trimmer:

@@ -14,7 +14,7 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from ...passes.specialisation import Specialisation
 from ...protos.dtypes import Array
@@ -27,6 +27,7 @@ from .lifetime import Lifetime
 from .weights import CONSTANTS, new_block
 
 _POLL_SECONDS = 0.05  # how often a wait for the worker looks whether the session is still open
+_IDLE_WITHOUT_CONSOLE = 0x40 | 0x0800_0000  # IDLE_PRIORITY_CLASS and CREATE_NO_WINDOW
 _START = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as worker; worker.main()"
 
 
@@ -46,6 +47,7 @@ def compile_entry(
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         start_new_session=True,  # Ctrl-C is for the caller
+        creationflags=_IDLE_WITHOUT_CONSOLE if sys.platform == "win32" else 0,
     ) as process:
         assert process.stdin and process.stdout
         try:
@@ -53,17 +55,28 @@ def compile_entry(
             pickle.dump((graph_def, contents, request, given, set(held)), process.stdin, 5)
             process.stdin.flush()
             del graph_def
-            (ready := select.poll()).register(process.stdout)
-            while not ready.poll(1000 * _POLL_SECONDS):
-                lifetime.check_open()
+            _await_answer(process.stdout, lifetime)
             return _receive(process.stdout)
         finally:
             process.kill()
 
 
+def _await_answer(pipe: Any, lifetime: Lifetime) -> None:
+    if sys.platform == "win32":  # it cannot poll a pipe
+        (reader := threading.Thread(target=pipe.peek, daemon=True)).start()
+        while reader.is_alive():
+            reader.join(_POLL_SECONDS)
+            lifetime.check_open()
+    else:
+        (ready := select.poll()).register(pipe)
+        while not ready.poll(1000 * _POLL_SECONDS):
+            lifetime.check_open()
+
+
 def _lower_priority(pid: int) -> None:
-    with suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, pid, 19)
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, pid, 19)
 
 
 def _receive(pipe: IO[bytes]) -> CacheEntry:
@@ -94,7 +107,8 @@ def _exit_with_caller() -> None:
 def main() -> None:
     output, sys.stdout = sys.stdout.buffer, sys.stderr
     graph_def, contents, request, given, held = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_exit_with_caller, daemon=True).start()
+    if sys.platform != "win32":  # there, a pending read of the pipe would block the loading of DLLs
+        threading.Thread(target=_exit_with_caller, daemon=True).start()
     graph = GraphStore()
     graph.table.add(GraphDef.FromString(graph_def), contents=contents)
     entry = compilation.compile_entry(graph, request, given)

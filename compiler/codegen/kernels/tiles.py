@@ -156,6 +156,8 @@ class TileWriter:
 
     def _claim_registers(self) -> None:
         """Or LLVM may keep the epilogue's constants in registers, and the tile on the stack."""
+        if self._w.target.platform.object_format == "wasm":
+            return  # its engine allots the registers
         names = ",".join(f"~{{{name}}}" for name in self._w.target.vector_registers)
         self._f.emit(f'call void asm sideeffect "", "{names}"()')
 

@@ -130,7 +130,7 @@ def _known_float(x: Reg) -> float | None:
 
 def _extreme(name: str, a: Reg, b: Reg, target: Target) -> Reg:
     """x86 passes on the NaN of its second operand only, so a literal goes first."""
-    if not target.is_x86:
+    if target.is_arm:
         return a.intrinsic(f"{name}imum", b)
     pick = Reg.max if name == "max" else Reg.min
     for first, second in ((a, b), (b, a)):
@@ -271,7 +271,7 @@ def _cvttps2dq(x: Reg, target: Target) -> Reg:
 
 
 def _converts_halves(target: Target) -> bool:
-    return not target.is_x86 or (target.name != "baseline" and "-f16c" not in target.features)
+    return target.is_arm or (target.has_fma and "-f16c" not in target.features)
 
 
 _REBIAS = (127 - 15) << 23  # from float16's exponent to float32's

@@ -319,7 +319,7 @@ def _circular(name: str, x: Reg, target: Target) -> Reg:
     """sin or cos, from x = n π / 2 + r."""
     x, rounder = frozen(x), 1.5 * 2**23
     rounded = x.fma(2 / math.pi, rounder)
-    wide = "double" if target.name == "baseline" else "float"  # unless fused, products need room
+    wide = "float" if target.has_fma else "double"  # unless fused, products need room
     n, r = (rounded - rounder).convert("fpext", wide), x.convert("fpext", wide)
     for part in _QUARTER_TURN[wide]:
         r = n.fma(-part, r)

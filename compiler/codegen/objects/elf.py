@@ -11,25 +11,20 @@ import ctypes
 import mmap
 import struct
 from collections.abc import Mapping, Sequence
-from functools import cache
 
-from ....protos.errors import InternalError, PermissionDeniedError
+from ....protos.errors import InternalError
+from . import host
 from .elf_format import Section, sections
 
 _SYMTAB, _RELA, _NOBITS = 2, 4, 8  # types of section
 _WRITABLE, _LOADED = 1, 2  # their flags
 _ABSOLUTE, _RELATIVE, _CALL, _RELATIVE_64 = 1, 2, 4, 24  # types of relocation
 _THROUGH_TABLE = (9, 41, 42)
+_IMPORT = "__imp_"  # on Windows, begins the name of the place that holds a symbol's address
 _LOCAL = 0  # a symbol's binding
 _SYMBOL, _RELOCATION = struct.Struct("<IBBHQQ"), struct.Struct("<QIIq")
 _JUMP = b"\xff\x25\x02\x00\x00\x00\x90\x90"  # to the address in the 8 bytes that follow
 _STUB = len(_JUMP) + 8
-
-
-@cache
-def _process() -> ctypes.CDLL:
-    ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
-    return ctypes.CDLL(None)
 
 
 class _Object:
@@ -64,18 +59,17 @@ class Image:
             if is_global and section
         }
         self._globals = {
-            name: self._defined.get(name) or imports.get(name) or _external(name) for name in names
+            name: self._defined.get(name)
+            or imports.get(x := name.removeprefix(_IMPORT))
+            or host.address_of(x)
+            for name in names
         }
         stubs = b"".join(_JUMP + struct.pack("<Q", x) for x in self._globals.values())
         self._memory[: len(stubs)] = stubs
         for part in parts:
             self._link(part)
         self.addresses = {name: self._defined[name] for name in exports}
-        protection = mmap.PROT_READ | mmap.PROT_EXEC
-        if _process().mprotect(
-            ctypes.c_void_p(self._base), ctypes.c_size_t(self._fixed), protection
-        ):
-            raise PermissionDeniedError("this system does not let a process run code that it made")
+        host.make_executable(self._base, self._fixed)
 
     def keep_loaded(self) -> None:
         """Never unload the code, not even as the interpreter shuts down."""
@@ -92,8 +86,8 @@ class Image:
                     if section.flags & (_LOADED | _WRITABLE) == _LOADED | writable:
                         part.offsets[number] = end = end + -end % max(section.alignment, 1)
                         end += section.size
-        self._memory = mmap.mmap(-1, end, flags=mmap.MAP_PRIVATE)
-        self._base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        pages = host.new_pages(end)
+        self._memory, self._base = memoryview(pages).cast("B"), ctypes.addressof(pages)
         for part in parts:
             for number, offset in part.offsets.items():
                 if (section := part.sections[number]).type != _NOBITS:
@@ -106,9 +100,9 @@ class Image:
                     name, is_global, section, value = part.symbols[number]
                     if not is_global:
                         target = self._base + part.offsets[section] + value
-                    elif kind in _THROUGH_TABLE:
+                    elif kind in _THROUGH_TABLE or name.startswith(_IMPORT):
                         target = self._stubs[name] + len(_JUMP)
-                    elif kind == _CALL:
+                    elif kind == _CALL or (kind == _RELATIVE and name not in self._defined):
                         target = self._defined.get(name) or self._stubs[name]
                     else:
                         target = self._globals[name]
@@ -121,10 +115,3 @@ class Image:
         struct.pack_into(
             "<q" if kind in (_ABSOLUTE, _RELATIVE_64) else "<i", self._memory, place, value
         )
-
-
-def _external(name: str) -> int:
-    try:
-        return ctypes.cast(_process()[name], ctypes.c_void_p).value or 0
-    except AttributeError:
-        raise InternalError(f"the generated code needs {name}, which this process lacks") from None

@@ -37,7 +37,11 @@ def _machine(target: Target, level: int = 2) -> Iterator[Any]:
     except IndexError:
         _initialise(target.triple != binding.get_process_triple())
         machine = binding.Target.from_triple(target.triple).create_target_machine(
-            target.cpu, target.features, opt=level, reloc="pic", codemodel="small"
+            target.cpu,
+            target.features,
+            opt=level,
+            reloc=target.platform.relocation,
+            codemodel="small",
         )
     yield machine
     _IDLE_MACHINES[target, level].append(machine)

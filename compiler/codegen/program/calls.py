@@ -148,7 +148,7 @@ def differ(frame: StackFrame, strings: Reg, value: Array) -> Iterator[Reg]:
     f = frame.f
     for number, text in enumerate(value.flat):
         yield strings.at("i64", 2 * number + 1).load("i64").ne(len(text))
-        pair = strings.at("ptr", 2 * number).load("ptr"), f.symbol(f.module.data(text + b"\0"))
+        pair = strings.at("i64", 2 * number).load("ptr"), f.symbol(f.module.data(text + b"\0"))
         yield f.call("memcmp", [*pair, len(text)], "i32").ne(0)
 
 

@@ -131,7 +131,7 @@ def _write_accepts(frame: StackFrame, func: Func) -> None:
     for guard in func.guards:
         f.goto_if(~frame.condition(guard), refuse)
     for number, value in func.values:
-        given = args.at("ptr", number).load("ptr")
+        given = args.at("i64", number).load("ptr")
         if value.dtype.kind == "O":
             for differs in calls.differ(frame, given, value):
                 f.goto_if(differs, refuse)
@@ -189,7 +189,7 @@ class _BodyWriter:
         _, args, sizes, _, _ = self._f.args
         _read_sizes(self.frame, self._func, sizes, lambda failed: None)
         for arg in self._func.body.args:
-            self.frame.buffers[arg] = args.at("ptr", arg.index).load("ptr")
+            self.frame.buffers[arg] = args.at("i64", arg.index).load("ptr")
         if self._target.has("amx-tile") and uses_tile_registers(self._func, self._target):
             refused = library.call(self._f, system.allow_tiles).eq(0)
             self.frame.fail_if(refused, self._func, FailedPreconditionError.__name__, _NO_TILES)
@@ -264,7 +264,7 @@ class _BodyWriter:
 
     @_write.register
     def _result(self, op: mem.Result) -> Reg:
-        return self._f.args[3].at("ptr", op.number).load("ptr")
+        return self._f.args[3].at("i64", op.number).load("ptr")
 
     @_write.register
     def _view(self, op: mem.View, buffer: Reg) -> Reg:
@@ -285,7 +285,7 @@ class _BodyWriter:
     @_write.register
     def _return(self, op: Return, *buffers: Reg) -> None:
         for number, buffer in enumerate(buffers):
-            self._f.args[3].at("ptr", number).store(buffer)
+            self._f.args[3].at("i64", number).store(buffer)
         _write_result_sizes(self.frame, self._func, self._f.args[4], follows=False)
         self._f.ret(0)
 

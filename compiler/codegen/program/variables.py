@@ -30,7 +30,7 @@ def expectations(variables: Sequence[VariableUse]) -> bytes:
 
 
 def cell_of(frame: StackFrame, name: str) -> Record:
-    return Record(abi.CellRecord, frame.context["cells"].at("ptr", frame.cells[name]).load("ptr"))
+    return Record(abi.CellRecord, frame.context["cells"].at("i64", frame.cells[name]).load("ptr"))
 
 
 @write_op.register

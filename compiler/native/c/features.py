@@ -7,9 +7,9 @@ import numpy as np
 
 from ...codegen.llvm.writer import Function, Reg
 from ...ir.printer import quote
-from ...targets.levels import CAPABILITY_WORDS, CPUID_WORDS, HAS_XCR0, WORDS
+from ...targets.levels import APPLE_FEATURES, CAPABILITY_WORDS, CPUID_WORDS, HAS_XCR0, WORDS
 from .. import system
-from ..language.subset import TARGET, U32, Ptr, external, intrinsic, stack
+from ..language.subset import I32, NULL, TARGET, U32, Address, Ptr, external, intrinsic, stack
 from .tables import MODEL
 
 _QUESTIONS = np.array([*CPUID_WORDS]).reshape(-1)
@@ -52,6 +52,19 @@ def _xgetbv(word: Ptr[U32]) -> None: ...
 def getauxval(kind: int) -> int: ...
 
 
+@external()
+def sysctlbyname(
+    name: str, value: Ptr[U32], size: Ptr[int], new: Address, new_size: int
+) -> I32: ...
+
+
+def _is_listed(name: str) -> int:
+    value: Ptr[U32] = stack()
+    size: Ptr[int] = stack()
+    size[0] = 4
+    return not sysctlbyname(name, value, size, NULL, 0) and value[0] != 0
+
+
 def _read_x86(words: Ptr[int]) -> None:
     registers: Ptr[U32] = stack(4)
     for number in range(len(CPUID_WORDS)):
@@ -70,7 +83,10 @@ def best_level() -> int:
     words: Ptr[int] = stack(WORDS)
     if TARGET.is_x86:
         _read_x86(words)
-    else:
+    elif TARGET.platform.system == "macos":
+        words[0] = _is_listed(APPLE_FEATURES["dotprod"]) << CAPABILITY_WORDS[16]["dotprod"]
+        words[1] = _is_listed(APPLE_FEATURES["bf16"]) << CAPABILITY_WORDS[26]["bf16"]
+    elif TARGET.is_arm:
         for number, kind in enumerate(_CAPABILITIES):
             words[number] = getauxval(kind)
     for number in range(len(MODEL.levels) - 1, -1, -1):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from .. import pool
-from ..language.subset import I32, TARGET, Address, Record, external, record, ref, static
+from ..language.subset import I32, TARGET, Address, Record, exchange, external, record, ref, static
 from . import state
 
 if TYPE_CHECKING:
@@ -37,7 +37,14 @@ def finalize(owner: Address) -> None: ...
 
 def start() -> int:
     """Call it before the first run. It gives 0 if there is no memory."""
-    pthread_once(ref(PROCESS.once), _register)
+    if TARGET.platform.threads != "posix":
+        return True
+    if TARGET.platform.system == "linux":
+        pthread_once(ref(PROCESS.once), _register)
+    elif not exchange(ref(PROCESS.once), 1):  # macOS's flag for `pthread_once` is not zero at first
+        _register()
+    else:
+        return True
     return PROCESS.is_started
 
 
@@ -45,7 +52,7 @@ def _register() -> None:
     """glibc's `pthread_atfork` only forgets a library's handlers if its linker added the start
     files, which not all do. So this calls what that calls, with a handle of our own.
     """
-    if TARGET.triple.endswith("gnu"):
+    if TARGET.platform.has_glibc:
         failure = register_atfork(state.before_fork, state.in_parent, state.in_child, PROCESS)
     else:
         failure = pthread_atfork(state.before_fork, state.in_parent, state.in_child)
@@ -54,12 +61,15 @@ def _register() -> None:
 
 def _unload() -> None:
     pool.stop()
-    if TARGET.triple.endswith("gnu"):
+    if TARGET.platform.has_glibc:
         finalize(PROCESS)
 
 
 def emit(routines: Routines) -> None:
+    """Elsewhere than on Linux, the pool's threads end with the last context."""
     module = routines.module
+    if routines.target.platform.system != "linux":
+        return
     # llvmlite would put `llvm.global_dtors` into .dtors, which not every linker knows.
     # Priority 101 runs last, after the program's own destructors.
     unload = routines.define(_unload).name

@@ -9,6 +9,7 @@ from .. import cells, heap, pool, system
 from ..abi import UNSET, CellRecord
 from ..language.subset import (
     NULL,
+    TARGET,
     Address,
     Inline,
     Ptr,
@@ -75,7 +76,7 @@ def _draw_seed(cell: CellRecord, start: StartRow) -> bool:
     """If the cell is an unseeded stream: its key, and the upper half of its counter."""
     if not start.is_unseeded or cell.rank == UNSET:
         return True
-    return not system.getentropy(cell.data, 8) and not system.getentropy(cell.data + 16, 8)
+    return system.fill_randomly(cell.data, 8) and system.fill_randomly(cell.data + 16, 8)
 
 
 def _join(link: Ptr[State], state: State) -> None:
@@ -90,6 +91,9 @@ def release_state(state: State) -> None:
     cells.lock(STATES.guard, True, NULL)
     if state.link:
         _join(state.link, state.next)
+    if TARGET.platform.system != "linux" and not STATES.first:  # there, unloading may come next
+        pool.stop()
+        pool.reset()
     cells.unlock(STATES.guard, True)
     for number in range(len(MODEL.starts)):
         release(state.cells[number])

@@ -15,7 +15,7 @@ from ...targets.levels import WORDS, needed_bits
 from .. import abi
 from ..interface import Fault, Interface
 from ..language.subset import Address, Inline, Ptr, Record, Span, linked, record
-from .types import NAME_SECTION, VERSION
+from .types import MARK, NAME_SECTION, VERSION
 
 _Word: TypeAlias = int | str  # a number, or the name of a global
 
@@ -164,14 +164,17 @@ class _Writer:
 
     def write(self) -> None:
         model, name = self._model, self._model.name.encode() + b"\0"
-        placed = f'[{len(name)} x i8] c{quote(name)}, section "{NAME_SECTION}"'
+        platform = model.target.platform
+        placed = f"[{len(name)} x i8] c{quote(name)}"
+        placed += f', section "{NAME_SECTION}"' * (platform.object_format == "elf")
         self._module.add("tfn_name", f"@tfn_name = private constant {placed}")
         entries = self._table(
             [self._text(entry.name), *self._infos(entry.inputs), *self._infos(entry.outputs)]
             for entry in model.entries
         )
         about: list[_Word] = [VERSION, "tfn_name", self._text(model.cpus)]
-        info = self._table([[*about, len(model.entries), entries, *self._infos(model.variables)]])
+        about += [len(model.entries), entries, *self._infos(model.variables)]
+        info = self._table([[*about, self._text(f"{MARK}{platform.name}:{model.name}")]])
         lists = [ports for entry in model.entries for ports in (entry.inputs, entry.outputs)]
         sizes = [sum(len(port.shape) + 1 for port in ports) for ports in lists]
         row: list[_Word] = [
@@ -204,8 +207,12 @@ class _Writer:
     def _table(self, rows: Iterable[Sequence[_Word]], name: str = "") -> str:
         """Equal tables without a name are defined once."""
         words = [word for row in rows for word in row] or [0]
-        types = ", ".join("ptr" if isinstance(word, str) else "i64" for word in words)
-        values = ", ".join(f"ptr @{x}" if isinstance(x, str) else f"i64 {x:d}" for x in words)
+        is_narrow = self._model.target.pointer_bytes == 4
+        kind, form = ("{ptr, i32}", "{{ptr @{}, i32 0}}") if is_narrow else ("ptr", "@{}")
+        types = ", ".join(kind if isinstance(word, str) else "i64" for word in words)
+        values = ", ".join(
+            f"{kind} {form.format(x)}" if isinstance(x, str) else f"i64 {x:d}" for x in words
+        )
         text = f"private constant {{{types}}} {{{values}}}, align 8"
         name = name or self._tables.setdefault(text, f"tfn_table{len(self._tables)}")
         self._module.add(name, f"@{name} = {text}")

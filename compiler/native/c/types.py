@@ -13,6 +13,7 @@ from ..language.subset import Address, Ptr, Record, record
 VERSION = 1
 MAX_RANK = 32
 NAME_SECTION = ".tfnative"  # holds the prefix of the library's functions
+MARK = "\0tfnative library:"  # then its platform, a colon and that prefix
 
 
 @record

@@ -62,6 +62,7 @@ class Global:
     name: str
     annotation: Any
     is_zeroed: bool = False
+    is_imported: bool = False
 
 
 def static(name: str, layout: type[T]) -> T:
@@ -69,9 +70,14 @@ def static(name: str, layout: type[T]) -> T:
     return cast(T, Global(f"tfn_{name}", layout, is_zeroed=True))
 
 
-def linked(name: str, annotation: Any = Address) -> Any:
-    """The address of a symbol that is defined elsewhere."""
+def linked(name: str, annotation: Any) -> Any:
+    """The address of a symbol that another part of the module defines."""
     return Global(name, annotation)
+
+
+def imported(name: str) -> Any:
+    """The address of data in another library."""
+    return Global(name, Address, is_imported=True)
 
 
 @dataclass(frozen=True)

@@ -359,6 +359,9 @@ class _Body(ValueWriter):
         type = type_of(found.annotation, {})
         if found.is_zeroed and isinstance(type, RecordType):
             self.f.module.zeros(found.name, replace(type, inline=True).size)
+        elif found.is_imported and self.target.platform.system == "windows":  # it may lie far off
+            self.f.module.declare_data(place := f"__imp_{found.name}")
+            return Value(self.f.symbol(place).load("ptr"), type)
         else:
             self.f.module.declare_data(found.name)
         return Value(self.f.symbol(found.name), type)

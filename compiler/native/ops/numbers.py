@@ -11,11 +11,9 @@ from ....protos.errors import InvalidArgumentError
 from .. import heap
 from ..language.subset import (
     F32,
-    I32,
     U8,
     Bytes,
     Ptr,
-    Size,
     Span,
     external,
     is_below,
@@ -25,6 +23,7 @@ from ..language.subset import (
     unsigned_quotient,
 )
 from ..messages import decimal
+from ..system import format_number
 from .text import stripped
 
 T = TypeVar("T", int, float)
@@ -32,8 +31,6 @@ _POWERS = 10.0 ** np.arange(23)  # those that a double holds exactly
 _MAX_EXPONENT = 10**6
 
 
-@external()
-def snprintf(target: Bytes, size: Size, format: Bytes, *values: float) -> I32: ...
 @external()
 def strtod(text: Bytes, end: Ptr[Bytes]) -> float: ...
 @external()
@@ -138,7 +135,7 @@ def write_formatted(format: Bytes, value: T) -> None:
     room = 32
     while True:
         target = heap.extend(room)
-        size = max(snprintf(target, room, format, value), 0)
+        size = max(format_number(target, room, format, value), 0)
         heap.shorten(room - size if size < room else room)
         if size < room:
             break

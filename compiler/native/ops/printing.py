@@ -6,17 +6,13 @@ from __future__ import annotations
 from typing import TypeVar
 
 from ....protos.errors import InvalidArgumentError
-from .. import heap
+from .. import heap, system
 from ..abi import MAX_RANK, CellRecord
 from ..language.subset import (
-    I32,
     NULL,
     U8,
-    Bytes,
     Ptr,
-    Size,
     Span,
-    external,
     item_size,
     stack,
     start_of,
@@ -26,10 +22,6 @@ from . import numbers
 
 T = TypeVar("T", int, float, bytes)
 _ESCAPED, _ESCAPES = b"\n\r\t\"'\\", b"nrt\"'\\"
-
-
-@external()
-def write(descriptor: I32, data: Bytes, size: Size) -> I32: ...
 
 
 def _write_escaped(text: bytes) -> None:
@@ -66,7 +58,7 @@ def _write_real(value: float, is_single: bool) -> None:
         heap.write(b"nan")
         return
     text: Span[U8] = stack(32)
-    numbers.snprintf(text.data, 32, start_of(b"%.6g" if is_single else b"%.15g"), value)
+    system.format_number(text.data, 32, start_of(b"%.6g" if is_single else b"%.15g"), value)
     read = numbers.strtof(text.data, NULL) if is_single else numbers.strtod(text.data, NULL)
     if read == value:
         numbers.write_formatted(start_of(b"%.6g" if is_single else b"%.15g"), value)
@@ -142,7 +134,7 @@ def _write_gap(axis: int, rank: int) -> None:
 
 def show(text: bytes, descriptor: int) -> None:
     while text:
-        written = write(descriptor, start_of(text), min(len(text), 1 << 30))
+        written = system.write(descriptor, text)
         text = text[written if written > 0 else len(text) :]
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 
 from typing import TypeAlias, cast
 
-from ..language.subset import I32, Address, Bytes, Ptr, Record, external, linked, record
+from ..language.subset import I32, Address, Bytes, Ptr, Record, external, imported, record
 
 Object: TypeAlias = Address
 
 # Places in the table of NumPy's C API: PyArray_Type, _NewFromDescr and _Return.
 NUMPY_API = {"tfn_ndarray": 2, "tfn_new_array": 94, "tfn_scalar_if_0d": 76}
-NDARRAY, NONE = linked("tfn_ndarray"), linked("_Py_NoneStruct")
-STR = linked("PyUnicode_Type")
+NDARRAY, NONE = imported("tfn_ndarray"), imported("_Py_NoneStruct")
+STR = imported("PyUnicode_Type")
 _HEADER = object.__basicsize__  # its last field is the type
 
 

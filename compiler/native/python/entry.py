@@ -209,7 +209,7 @@ def _call(call: Call, plan: Plan) -> int:
 def _lock_idle(plan: Plan) -> None:
     """`fork` stops other threads only within Python's code, so it never copies this lock."""
     while _IS_FREE_THREADED and not swap_if(ref(plan.idle_lock), 0, 1):
-        system.sched_yield()
+        system.yield_thread()
 
 
 def _take_context(plan: Plan) -> Address:

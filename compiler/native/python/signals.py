@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from .. import cells, system
 from ..abi import ABORTED, INTERRUPTED, RETRY, TIMED_OUT, Context
-from ..language.subset import NULL, Address, Record, record, static
+from ..language.subset import Address, static
 from .api import PyErr_CheckSignals, PyEval_RestoreThread, PyEval_SaveThread, PyList_Size
 
 SIGNAL_NANOSECONDS = 20_000_000  # how often a loop takes the GIL to look for signals
@@ -17,22 +17,17 @@ SIGNAL_NANOSECONDS = 20_000_000  # how often a loop takes the GIL to look for si
 GRACE_NANOSECONDS = 1_000_000_000
 
 
-@record
-class ThreadLocal(Record):
-    key: int
-
-
-SUSPENDED = static("suspended", ThreadLocal)
+SUSPENDED = static("suspended", system.ThreadLocal)
 
 
 def start() -> None:
     """Call it once, first."""
-    system.pthread_key_create(SUSPENDED, NULL)
+    SUSPENDED.set_up()
 
 
 def suspended() -> Address:
     """The innermost run of this thread that is in a handler."""
-    return system.pthread_getspecific(SUSPENDED.key)
+    return SUSPENDED.get()
 
 
 def lend() -> None:
@@ -84,7 +79,7 @@ def poll(context: Context) -> int:
 def suspend(context: Context) -> int:
     """Takes the GIL, for Python to run on top of this run. Gives what `resume` takes."""
     context.outer, context.is_lent = suspended(), False
-    system.pthread_setspecific(SUSPENDED.key, context)
+    SUSPENDED.set(context)
     mode = system.flush_denormals(False)
     PyEval_RestoreThread(context.thread_state)
     return mode
@@ -93,7 +88,7 @@ def suspend(context: Context) -> int:
 def resume(context: Context, float_mode: int) -> None:
     PyEval_SaveThread()
     system.set_float_mode(float_mode)
-    system.pthread_setspecific(SUSPENDED.key, context.outer)
+    SUSPENDED.set(context.outer)
 
 
 def take_back(context: Context) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import os
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ....protos.disk import os_errors
+from ....protos.disk import os_errors, read_at
 from ....protos.dtypes import Array
 from ....protos.errors import InvalidArgumentError, NotFoundError
 from ....protos.formats import LFS_MAGIC, LFS_POINTER
@@ -31,7 +30,7 @@ def read_array(name: str, path: Path) -> Array:
         except KeyError as error:
             raise NotFoundError(f"{path} has no array named {name!r}; it has {error}") from None
         except (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error):
-            is_pointer = file.seekable() and os.pread(file.fileno(), len(LFS_MAGIC), 0) == LFS_MAGIC
+            is_pointer = file.seekable() and read_at(file, len(LFS_MAGIC), 0) == LFS_MAGIC
             cause = LFS_POINTER if is_pointer else _NO_ARRAY
             raise InvalidArgumentError(f"cannot {action}: it is {cause}") from None
 

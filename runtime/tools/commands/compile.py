@@ -55,7 +55,8 @@ def _files(args: Namespace) -> dict[str, Path]:
     named = {"object": args.out_function_object, outputs.HEADER: args.out_header}
     named = {kind: path for kind, path in named.items() if path}
     emit = ",".join(args.emit) or ("object" if "object" in named else "shared")
-    return outputs.paths(args.output or next(iter(named.values()), "model"), emit) | named
+    stem = args.output or next(iter(named.values()), "model")
+    return outputs.paths(stem, emit, cpus.platform_of(args.target)) | named
 
 
 def _entries(flags: list[tuple[str, str]]) -> dict[str, dict[str, Any]]:

@@ -7,6 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
+
 #include "model.h"
 
 static int get(void *data, int64_t bytes) { return !bytes || fread(data, bytes, 1, stdin); }
@@ -57,6 +62,10 @@ static void call(model_context *context, int64_t number) {
 }
 
 int main(void) {
+#ifdef _WIN32
+    _setmode(0, _O_BINARY);
+    _setmode(1, _O_BINARY);
+#endif
     model_context *context;
     int64_t number;
     int status = model_context_new(&context, NULL);

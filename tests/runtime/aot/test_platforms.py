@@ -1,0 +1,166 @@
+"""Libraries for Windows, macOS and WebAssembly, and a call from Java."""
+
+import json
+import re
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfnative as tn
+from helpers.browser import browser_page
+from helpers.c_programs import PROGRAMS, drive, output_of, tool
+from helpers.oracle import floats
+from helpers.twins import tf1, twins
+from tfnative.compiler.native.c.entry import FUNCTIONS
+from tfnative.compiler.targets.platforms import platform_named
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+DIGITS, JNA = EXAMPLES / "digits" / "model.pb", Path("/usr/share/java/jna.jar")
+slow = pytest.mark.slow  # zig first builds each platform's C runtime
+
+
+@pytest.mark.parametrize(
+    ("triple", "name"),
+    [
+        ("arm64-apple-darwin23.1.0", "aarch64-macos"),
+        ("x86_64-w64-mingw32", "x86_64-windows-gnu"),
+        ("x86_64-pc-windows-msvc", "x86_64-windows-gnu"),
+        ("x86_64-conda-linux-gnu", "x86_64-linux-gnu"),
+        ("amd64-musl", "x86_64-linux-musl"),
+        ("wasm32-unknown-unknown", "wasm32"),
+    ],
+)
+def test_spellings_of_platforms(triple, name):
+    assert platform_named(triple).name == name
+
+
+def stateful_model():
+    """Sizes that vary, a loop, a variable, strings and an op that can fail."""
+    x, words = (
+        tf1.placeholder(tf.float32, [None, 40], "x"),
+        tf1.placeholder(tf.string, [None], "words"),
+    )
+    total = tf1.Variable(0.0, name="total", use_resource=True)
+    rows = tf.map_fn(lambda row: tf.tanh(row) / tf.norm(row), x @ floats(40, 300))
+    tf.identity(rows + total.assign_add(1.0), "y")
+    tf.strings.as_string(tf.strings.to_number(words, tf.float64) * 2, 2, name="doubled")
+    return total
+
+
+@slow
+def test_webassembly_under_node(tmp_path):
+    node, x = tool("node"), floats(3, 40)
+    with twins() as t:
+        t.run(stateful_model().initializer)
+        files = tn.compile(
+            t.ours, ["x", "words"], ["y", "doubled"], tmp_path / "m", target="wasm32"
+        )
+        expected = t.theirs.run("y:0", {"x:0": x})
+    assert [path.name for path in files] == ["m.wasm", "m.mjs", "m.d.mts"]
+    assert '"doubled": Strings' in files[2].read_text()
+    (tmp_path / "main.mjs").write_text(f"""
+        import {{ load }} from "./m.mjs";
+        const model = await load(), x = {x.tolist()}, words = ["1.5", "-3e2"];
+        const {{ y, doubled }} = model.run({{ x, words }});
+        model.setVariable("total", 7);
+        const empty = model.run({{ x: new Float32Array(), words: [] }}).y.shape;
+        const wrong = [{{ x: [[1]], words }}, {{ x }}, {{ x, words: ["é"] }}, {{ x: ["a"] }}];
+        const faults = [...wrong, {{ z: 1 }}].map((inputs) => {{
+          try {{ model.run(inputs) }} catch (e) {{ return e.code + e.message }}
+        }});
+        const isKept = model.getVariable("total").data[0] >= 8;
+        console.log(JSON.stringify([[...y.data], y.shape, doubled.data, empty, isKept, faults]));
+    """)
+    y, shape, *rest, faults = json.loads(output_of(node, tmp_path / "main.mjs"))
+    np.testing.assert_allclose(np.reshape(y, shape), expected, 1e-5, 1e-5)
+    assert rest == [["3.00", "-600.00"], [0, 300], True]
+    causes = ["'x", "'words'.*missing", "StringToNumber", "'x'", "no input 'z'"]
+    for fault, cause in zip(faults, causes, strict=True):
+        assert re.match(f"InvalidArgumentError.*{cause}", fault)
+
+
+@slow
+def test_the_page_reads_a_drawn_digit(tmp_path):
+    code = tn.compile(tn.load(DIGITS), output=tmp_path / "digits", target="wasm32")[0]
+    assert code.stat().st_size < 100_000 + DIGITS.stat().st_size
+    shutil.copy(EXAMPLES / "web" / "index.html", tmp_path)
+    with browser_page() as page:
+        page.route(
+            "**/*",
+            lambda route: route.fulfill(path=tmp_path / route.request.url.rpartition("/")[2]),
+        )
+        page.goto("http://localhost/index.html")
+        page.get_by_text("Fill the square").wait_for()
+        box = page.locator("canvas").bounding_box()
+        for step, angle in enumerate(np.linspace(0, 2 * np.pi, 20)):
+            page.mouse.move(
+                box["x"] + 128 + 58 * np.sin(angle), box["y"] + 128 - 108 * np.cos(angle)
+            )
+            if not step:
+                page.mouse.down()
+        assert page.locator("output").inner_text().startswith("0 (")
+
+
+@slow
+def test_a_c_program_runs_a_dll_under_wine(tmp_path):
+    wine, compiler, x = tool("wine"), tool("x86_64-w64-mingw32-gcc"), floats(600, 40)
+    with twins() as t:
+        t.run(stateful_model().initializer)
+        files = tn.compile(t.ours, ["x"], ["y"], tmp_path / "model", target="x86_64-windows-gnu")
+        expected = t.theirs.run("y:0", {"x:0": x})
+    assert [path.suffix for path in files] == [".dll", ".h", ".lib"]
+    output_of(
+        compiler, f"-I{tmp_path}", PROGRAMS / "driver.c", files[2], "-o", tmp_path / "driver.exe"
+    )
+    quiet = ["env", "WINEDEBUG=-all", "WINEDLLOVERRIDES=mscoree,mshtml="]
+    [[found], (status, _)] = drive([*quiet, wine, tmp_path / "driver.exe"], [(0, x), (0, x.T)])
+    np.testing.assert_allclose(found, expected, 1e-5, 1e-5)
+    assert status == tn.errors.InvalidArgumentError.error_code
+    with pytest.raises(tn.errors.FailedPreconditionError, match="compiled for x86_64-windows-gnu"):
+        tn.load_compiled(files[0])
+
+
+def mach_o(data):
+    """The libraries that it needs, the names that it exports, and the kinds of its commands."""
+    libraries, names, kinds, at = [], [], set(), 32
+    for _ in range(struct.unpack_from("<I", data, 16)[0]):
+        kind, size, first, count, strings = struct.unpack_from("<5I", data, at)
+        if kind == 0xC:
+            libraries.append(data[at + first : data.index(0, at + first)])
+        for name, type, *_ in struct.iter_unpack(
+            "<IBBHQ", data[first : first + 16 * count] * (kind == 2)
+        ):
+            names += [data[strings + name : data.index(0, strings + name)].decode()] * (type == 0xF)
+        at, kinds = at + size, kinds | {kind}
+    return libraries, names, kinds
+
+
+@slow
+@pytest.mark.parametrize("target", ["aarch64-macos", "x86_64-macos"])
+def test_macos_libraries_link(target, tmp_path):
+    with twins() as t:
+        t.run(stateful_model().initializer)
+        cpu = "x86-64-v3" if target.startswith("x86") else None
+        options = {"target": target, "cpu": cpu, "emit": "shared,asm"}
+        library, text, _ = tn.compile(t.ours, None, ["y", "doubled"], tmp_path / "m", **options)
+    libraries, names, kinds = mach_o(library.read_bytes())
+    assert library.suffix == ".dylib"
+    assert libraries == [b"/usr/lib/libSystem.B.dylib"]
+    assert {x for x in names if not x.startswith("__")} == {f"_m_{x.__name__}" for x in FUNCTIONS}
+    assert floats(40, 300)[0, :4].tobytes() in library.read_bytes()
+    if target.startswith("aarch64"):
+        assert 0x1D in kinds  # it is signed
+        assert not re.search(r"\b[xw]18\b", text.read_text())  # Apple reserves that register
+
+
+@slow
+@pytest.mark.skipif(not JNA.exists(), reason="needs libjna-java")
+def test_the_java_example(tmp_path):
+    library, _ = tn.compile(tn.load(DIGITS), output=tmp_path / "digits")
+    assert (
+        output_of(tool("java"), "-cp", JNA, EXAMPLES / "java" / "Classify.java", library) == b"7\n"
+    )

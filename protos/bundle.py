@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import os
 import struct
+import sys
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
+from io import BufferedReader
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from . import slices, tensors
 from .crc32c import crc32c, masked
-from .disk import open_file, os_errors, read_into
+from .disk import open_file, os_errors
 from .dtypes import Array, DType
 from .errors import DataLossError, InvalidArgumentError, OpError, UnimplementedError
 from .schema import BundleEntryProto, BundleHeaderProto, Message
@@ -47,7 +49,11 @@ def data_path(prefix: str, shard: int = 0, shards: int = 1) -> str:
 
 
 class _Shard:
-    """A data file. It is held open, so that a later save to the same prefix does not show."""
+    """A data file. It is held open, so that a later save to the same prefix does not show.
+
+    On Windows that would block any change to its folder, so there each read opens it anew, and
+    the checksums tell if it has changed.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -55,19 +61,32 @@ class _Shard:
         try:
             with os_errors(f"open {path}"):
                 self.file = open_file(path)
-            weakref.finalize(self, self.file.close)
+            if sys.platform == "win32":
+                self.file.close()
+            else:
+                weakref.finalize(self, self.file.close)
         except OpError as error:
             self.error = error
 
     def read(self, offset: int, size: int) -> Array:
         if self.error:
             raise type(self.error)(self.error.message)
-        if not 0 <= offset <= offset + size <= os.fstat(self.file.fileno()).st_size:
+        if sys.platform != "win32":
+            return self._read(self.file, offset, size)
+        with os_errors(f"open {self.path}"), open_file(self.path) as file:
+            return self._read(file, offset, size)
+
+    def _read(self, file: BufferedReader, offset: int, size: int) -> Array:
+        if not 0 <= offset <= offset + size <= os.fstat(file.fileno()).st_size:
             raise DataLossError(f"{self.path} is cut off")
         raw, done = np.empty(size + _ALIGNMENT, np.uint8), 0
         raw = raw[-raw.ctypes.data % _ALIGNMENT :][:size]
         while done < size:
-            count = read_into(self.file, raw[done:].data, offset + done)
+            if sys.platform == "win32":
+                file.seek(offset + done)
+                count = file.readinto(raw[done:].data)
+            else:
+                count = os.preadv(file.fileno(), [raw[done:].data], offset + done)
             if count == 0:
                 raise DataLossError(f"{self.path} is cut off")
             done += count

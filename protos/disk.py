@@ -5,19 +5,16 @@ from __future__ import annotations
 import errno
 import os
 import stat
-import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from . import errors
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
-_seeking = threading.RLock()
 _ERRORS: dict[int | None, type[errors.OpError]] = {
     errno.ENOENT: errors.NotFoundError,
     errno.ENOTDIR: errors.NotFoundError,
@@ -64,18 +61,10 @@ def open_file(path: str | Path) -> BufferedReader:
     return open(path, "rb")
 
 
-def read_into(file: BufferedReader, buffer: memoryview, offset: int) -> int:
-    """Gives the count of bytes. Threads may share the file, whose position stays as it is."""
-    if sys.platform != "win32":
-        return os.preadv(file.fileno(), [buffer], offset)
-    with _seeking:
-        position = file.tell()
-        file.seek(offset)
-        count = file.readinto(buffer)
-        file.seek(position)
-        return count
-
-
-def read_at(file: BufferedReader, size: int, offset: int) -> bytes:
-    buffer = memoryview(bytearray(size))
-    return bytes(buffer[: read_into(file, buffer, offset)])
+def read_at(file: BinaryIO, size: int, offset: int) -> bytes:
+    """The file's position stays as it is."""
+    position = file.tell()
+    file.seek(offset)
+    found = file.read(size)
+    file.seek(position)
+    return found

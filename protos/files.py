@@ -177,6 +177,7 @@ def _pick_meta_graph(saved_model: Message, tags: str | Iterable[str] | None, fil
     if tags is None and len(meta_graphs) == 1:
         return meta_graphs[0]
     wanted = {"serve"} if tags is None else set(tags.split(",") if isinstance(tags, str) else tags)
+    wanted.discard("")
     for meta_graph in meta_graphs:
         if set(meta_graph.meta_info_def.tags) == wanted:
             return meta_graph

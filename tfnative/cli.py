@@ -42,7 +42,10 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_tags(add: Any) -> None:
-    add("--tags", metavar="A,B", type=lambda text: text.split(","), help="a SavedModel's tag set")
+    def tags(text: str) -> list[str]:
+        return [tag for tag in text.split(",") if tag not in ("", "[]")]
+
+    add("--tags", metavar="A,B", type=tags, help="a SavedModel's tag set, or '' for the empty one")
 
 
 def _add_variables(add: Any) -> None:
@@ -104,6 +107,7 @@ def _add_ir(commands: Any) -> None:
     add("--after", metavar="STAGE", help="import, a pass, llvm or asm (default: fuse)")
     add("--node", action="append", metavar="NAME", help="show only this node or layer")
     add("--constants", action="store_true", help="write out large constants too")
+    add("--profile", action="store_true", help="with --html, time each kernel too")
     add("--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--diff", action="store_true", help="print what each pass changed, or the one of --after")

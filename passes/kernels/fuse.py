@@ -19,8 +19,8 @@ from ...compiler.targets import Tuning
 from ..context import PassContext
 from ..tensor.dce import dce
 
-_STRIDED = "a contraction reads it, which follows strides but cannot compute"
-_TOO_LARGE = "its reader's kernel has reached the limit on ops or views"
+_STRIDED = "a contraction reads it, and products and convolutions take their operands from memory"
+_TOO_LARGE = "its reader's kernel is already as large as a kernel may be"
 _WITH_LOOP = FusionClass.REDUCTION, FusionClass.DRIVER
 
 
@@ -146,7 +146,9 @@ def _obstacle_to_copying(op: Primitive, read: _Use, tuning: Tuning) -> str:
         and read.times > 2
         and any(_has_few_channels(x, tuning) for x in read.path)
     ):
-        return "windows over few channels read it many times, and would mask every load"
+        return (
+            "it is padded for windows over few channels, and padding once beats testing each read"
+        )
     is_deep = sum(isinstance(each, prim.View) for each in read.path) >= tuning.max_fused_views
     is_full = len(read.group.members) >= 2 * tuning.max_fused_ops
     return _TOO_LARGE if is_full or (is_deep and _divides_index(op)) else ""
@@ -189,9 +191,9 @@ def _refusal(op: Primitive, reads: list[_Use], tuning: Tuning) -> str:
         if op.fusion_class in _WITH_LOOP and group.has_loop:
             return "its reader's kernel already has a contraction or a reduction"
     if any(read.path for read in reads) and _ends_epilogue(op, tuning.max_fused_reads):
-        return "it ends the epilogue of a contraction, whose result is stored in any case"
+        return "it is computed with the contraction before it, and its reader takes another order"
     if op.fusion_class is FusionClass.DRIVER and (len(reads) > 1 or reads[0].path):
-        return f"only one chain of elementwise ops can follow {op.name} in its kernel"
+        return "it comes from a contraction, and is not read just once and in the same order"
     return ""
 
 
@@ -222,7 +224,18 @@ def _build(group: _Group, order: dict[Operation, int]) -> Operation:
         copy = op.clone({})
         copy.set_operands(operands)
         copies[op.result] = body.append(copy).result
+    _credit_broadcasts(members, copies)
     root = group.root
     body.append(control.Yield().build([copies[root.result]]))
     fusion = Fusion(stored=group.reason).build(inputs, [root.result.type], [body], root.loc)
     return root.block.insert(fusion, root.next)
+
+
+def _credit_broadcasts(members: list[Operation], copies: dict[Value, Value]) -> None:
+    """A broadcast that several nodes share belongs, in each kernel, to the node that reads it."""
+    for op in reversed(members):
+        copy = copies[op.result]
+        if isinstance(op, prim.Layout) and copy.op and (reader := next(iter(copy.users), None)):
+            is_shared = _spread(op) > 1 and len({x.loc for x in op.result.users}) > 1
+            if is_shared or all(x.loc == op.loc for x in op.result.users):
+                copy.op.loc = reader.loc

@@ -9,6 +9,7 @@ from ...compiler.frontend.graphdef.node import PLACEHOLDERS
 from ...compiler.frontend.graphdef.node_table import Node, NodeTable, TensorName
 from ...compiler.ops import OPS
 from ...protos.errors import InvalidArgumentError
+from .object_graph import function_names, saved_objects
 from .store import GraphStore
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -23,6 +24,7 @@ class Endpoints:
     table: NodeTable
     inputs: dict[str, TensorName]
     outputs: dict[str, TensorName]
+    lack: str = "the model has no evident output; name one with --fetch"  # if it has none
 
     @staticmethod
     def of(graph: GraphStore, signature: str | None = None) -> Endpoints:
@@ -32,6 +34,18 @@ class Endpoints:
             raise InvalidArgumentError(
                 f"the model has no signature {signature!r}; it has {sorted(signatures) or 'none'}"
             )
+        if (
+            not signatures
+            and graph.model
+            and graph.model.meta_graph
+            and saved_objects(graph.model.meta_graph).nodes
+        ):
+            functions = ", ".join(function_names(graph.model.meta_graph)) or "none"
+            lack = (
+                f"the SavedModel has no signature, and so no inputs or outputs (its functions: "
+                f"{functions}); save it again with tf.saved_model.save(model, folder, signatures=...)"
+            )
+            return Endpoints(table, {}, {}, lack)
         if not signatures:
             inputs = [node.name for node in table if node.op in PLACEHOLDERS]
             named = ({x: TensorName(x, 0) for x in names} for names in (inputs, _leaves(table)))
@@ -47,7 +61,7 @@ class Endpoints:
         """The outputs with these names, or all if there is no name."""
         found = {name: self._resolve(name, self.outputs, "outputs") for name in names}
         if not found and not self.outputs:
-            raise InvalidArgumentError("the model has no evident output; name one with --fetch")
+            raise InvalidArgumentError(self.lack)
         return found or self.outputs
 
     def _resolve(self, name: str, known: dict[str, TensorName], title: str) -> TensorName:

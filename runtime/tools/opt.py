@@ -21,9 +21,12 @@ PASSES = {each.name: each for each in PIPELINE}  # in the pipeline's order
 
 
 def summaries() -> dict[str, str]:
-    """What each pass does: the first line of its module's docstring."""
+    """What each pass does: the first paragraph of its module's docstring."""
     modules = {name: sys.modules[each.run.__module__] for name, each in PASSES.items()}
-    return {name: (module.__doc__ or "").partition("\n")[0] for name, module in modules.items()}
+    return {
+        name: " ".join((module.__doc__ or "").partition("\n\n")[0].split())
+        for name, module in modules.items()
+    }
 
 
 def read_function(text: str, source: str = "<text>") -> Func:

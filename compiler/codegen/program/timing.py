@@ -22,14 +22,14 @@ def timed(op: Operation, clocks: Reg, steps: list[TimedStep], target: Target) ->
         Record(Clock, clocks + len(steps) * sizeof(Clock)),
         library.call(clocks.f, system.now),
     )
-    steps.append(_describe(op, target))
+    steps.append(describe(op, target))
     yield
     clock["total"] += library.call(clocks.f, system.now) - start
     clock["start"] = clock["calls"].eq(0).select(start, clock["start"])
     clock["calls"] += 1
 
 
-def _describe(op: Operation, target: Target) -> TimedStep:
+def describe(op: Operation, target: Target) -> TimedStep:
     ops = list(op.walk())
     tile = next((each for each in ops if isinstance(each, loop.Tile)), None)
     if isinstance(op, loop.Kernel) and op.tiled:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ....protos.dtypes import DType
-from ....protos.errors import InvalidArgumentError, UnimplementedError
+from ....protos.errors import InvalidArgumentError, OpError, UnimplementedError
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...dialects import control
@@ -17,19 +18,11 @@ from .interpreter import Interpreter, Step, check_supported, rule
 from .vhlo import Module
 
 
-def lower_module(b: Lowering, text: str, args: Sequence[Tensor]) -> list[Tensor]:
-    """The results of `main`. Tokens, which only order effects, are neither given nor taken."""
+@contextmanager
+def _opened(data: bytes) -> Iterator[Module]:
     try:
-        module = Module(text.encode("utf-8", "surrogateescape"))
-        check_supported(module)
-        main = module.functions["main"]
-
-        def is_token(x: Value) -> bool:
-            return (type := module.type(x)) is not None and type.shape is None
-
-        tokens = [b.constant(False) for x in main.args if is_token(x)]
-        results = Interpreter(b, module).run(main, [*tokens, *args])
-        return [x for x, y in zip(results, main.ops[-1].operands, strict=True) if not is_token(y)]
+        check_supported(module := Module(data))
+        yield module
     except (
         ArithmeticError,
         AssertionError,
@@ -41,6 +34,28 @@ def lower_module(b: Lowering, text: str, args: Sequence[Tensor]) -> list[Tensor]
         raise InvalidArgumentError(
             f"its StableHLO module is malformed ({error!r:.200}); export the model again"
         ) from error
+
+
+def obstacle(data: bytes) -> str:
+    """What shows, before any compilation, that a module cannot run."""
+    try:
+        with _opened(data):
+            return ""
+    except OpError as error:
+        return error.message
+
+
+def lower_module(b: Lowering, text: str, args: Sequence[Tensor]) -> list[Tensor]:
+    """The results of `main`. Tokens, which only order effects, are neither given nor taken."""
+    with _opened(text.encode("utf-8", "surrogateescape")) as module:
+        main = module.functions["main"]
+
+        def is_token(x: Value) -> bool:
+            return (type := module.type(x)) is not None and type.shape is None
+
+        tokens = [b.constant(False) for x in main.args if is_token(x)]
+        results = Interpreter(b, module).run(main, [*tokens, *args])
+        return [x for x, y in zip(results, main.ops[-1].operands, strict=True) if not is_token(y)]
 
 
 rule("call")(lambda step, *xs: step.run(step.function(step["callee"]), *xs))

@@ -35,6 +35,17 @@ def read_array(name: str, path: Path) -> Array:
             raise InvalidArgumentError(f"cannot {action}: it is {cause}") from None
 
 
+def array_names(path: Path) -> list[str]:
+    """Those in a .npz file."""
+    try:
+        with os_errors(f"read {path}"), zipfile.ZipFile(path) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+    except zipfile.BadZipFile:
+        raise InvalidArgumentError(
+            f"{path} is not a whole .npz file; write it with numpy.savez"
+        ) from None
+
+
 def _array_in(file: BinaryIO, name: str) -> Array:
     found = np.load(file, allow_pickle=False)
     if not isinstance(found, np.ndarray):

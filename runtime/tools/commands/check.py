@@ -24,7 +24,7 @@ from ...graph.variables import Variable
 from ...session.session import Session, executor_of
 from ...session.tables import SavedTable
 from ..terminal import print_json, printable
-from . import feed_flags, prices
+from . import feed_flags, prices, trial_feeds
 from .array_files import as_array
 from .model_flags import open_model, open_session
 
@@ -39,8 +39,15 @@ def main(args: Namespace) -> int:
         raise InvalidArgumentError(f"--tolerance is {args.tolerance}; give a number from 0 up")
     with open_model(args) as (graph, ends):
         given, fetches = feed_flags.values(ends, args.feed), ends.fetches(args.fetch)
-        feeds = feed_flags.with_the_rest(ends, given, fetches.values())
+        wanted = list(fetches.values())
         with open_session(graph, args) as session:
+            feeds = given | {
+                **trial_feeds.exercising(
+                    ends.table,
+                    ends.needed(wanted, given),
+                    lambda x: _try(session, given | {**x}, wanted),
+                )
+            }
             if is_rounded := args.precision in prices.LIMITS:
                 found = prices.measure(session, feeds, fetches, args.tolerance)
             else:
@@ -52,6 +59,18 @@ def main(args: Namespace) -> int:
     return 0 if found["agrees"] else 1
 
 
+def _try(session: Session, feeds: Values, names: Sequence[TensorName]) -> None:
+    """A run that leaves the variables as they were."""
+    variables, table = executor_of(session).variables, store_of(session.graph).table
+    nodes = table.ancestors([x.node for x in names if x.node in table])
+    writes = any(table.library.summary(node.proto).writes for node in nodes)
+    stored = variables.read(variables.names()) if writes else {}
+    try:
+        _run(session, feeds, names)
+    finally:
+        variables.write(stored, variables.dtypes())
+
+
 def check(
     session: Session, feeds: Values, fetches: Mapping[str, TensorName], tolerance: float | None
 ) -> dict[str, Any]:
@@ -61,7 +80,10 @@ def check(
     stored = executor.variables.read(executor.variables.names())
     given = {name: executor.feed(name, [x]).convert(x) for name, x in feeds.items()}
     ours, theirs = _run(session, given, wanted), _run_tensorflow(tf, graph, stored, given, wanted)
-    outputs = {key: compare(ours[x], theirs[x], tolerance) for key, x in fetches.items()}
+    outputs = {
+        key: compare(ours[x], theirs[x], tolerance) | {"blank": trial_feeds.blankness(theirs[x])}
+        for key, x in fetches.items()
+    }
     found = {"tensorflow": tf.__version__, "outputs": outputs, "first": None}
     differing = [fetches[key] for key, each in outputs.items() if not each["agrees"]]
     if differing:
@@ -113,6 +135,7 @@ def render(found: Mapping[str, Any]) -> str:
         lines.append("With every node fetched they agree, so fusion or a rewrite is the cause.")
     verdict = "agree" if found["agrees"] else "disagree"
     lines.append(f"tfnative and TensorFlow {found['tensorflow']} {verdict}.")
+    lines += trial_feeds.caveats(found["outputs"])
     return "\n".join(map(printable, lines))
 
 

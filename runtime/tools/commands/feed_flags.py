@@ -17,7 +17,7 @@ from ....protos.errors import InvalidArgumentError, NotFoundError
 from ...graph.endpoints import Endpoints
 from ...graph.feed_shapes import OpenShape, is_label, sample_feeds
 from . import string_feeds
-from .array_files import read_array
+from .array_files import array_names, read_array
 
 RANDOM = "random:"  # begins a shape that is to be filled with seeded values
 
@@ -28,7 +28,7 @@ _UNKNOWN_SIZES = ("?", "-1", "None")
 def split(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not name or not equals:
-        raise InvalidArgumentError(f"--feed {text!r} is not of the form NAME=VALUE")
+        raise InvalidArgumentError(f"--feed {text!r} is neither NAME=VALUE nor a .npz file")
     return name, value
 
 
@@ -39,7 +39,7 @@ def values(
     given, to_fill = {}, {}
     for tensor, (name, text) in _by_tensor(ends, flags).items():
         is_shape = text.startswith(RANDOM) or (bare_shapes and re.fullmatch(r"[\d,]+", text))
-        if ends.table.dtype(tensor) is DType.string and not is_shape:
+        if ends.table.dtype(tensor) is DType.string and not is_shape and text not in flags:
             given[tensor] = string_feeds.parse(name, text, ends.table.declared_shape(tensor))
         elif path := _file(text):
             given[tensor] = read_array(name, path)
@@ -67,11 +67,18 @@ def shapes(
 
 def _by_tensor(ends: Endpoints, flags: Sequence[str]) -> dict[TensorName, tuple[str, str]]:
     found = {}
-    for name, text in map(split, flags):
+    for name, text in (pair for flag in flags for pair in _pairs(flag)):
         if (tensor := ends.feed(name)) in found:
             raise InvalidArgumentError(f"{name!r} is fed twice; give it one --feed")
         found[tensor] = name, text
     return found
+
+
+def _pairs(flag: str) -> list[tuple[str, str]]:
+    """A .npz file without a name feeds each of its arrays to the input of that name."""
+    if flag.lower().endswith(".npz") and ((path := _file(flag)) or "=" not in flag):
+        return [(name, flag) for name in array_names(path or Path(flag))]
+    return [split(flag)]
 
 
 def _file(text: str) -> Path | None:

@@ -7,14 +7,15 @@ import shlex
 import textwrap
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ....compiler.frontend.graphdef.inner import callees
 from ....compiler.frontend.graphdef.library import FunctionLibrary, is_supported
 from ....compiler.frontend.graphdef.node import PLACEHOLDERS
 from ....compiler.frontend.graphdef.node_table import Node, TensorName
-from ....protos.saver import VARIABLE_OPS
+from ....compiler.frontend.stablehlo.calls import obstacle
+from ....protos.saver import VARIABLE_OPS, attribute
 from ...graph.endpoints import Endpoints
 from ...graph.graph import Graph, Operation, Output
 from ...graph.handles import store_of
@@ -59,8 +60,26 @@ def describe(graph: Graph, ends: Endpoints, model: Sequence[str]) -> dict[str, A
         "ops": dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
         "unsupported": _unsupported(nodes, table.library),
         "unsupported_and_needed": _unsupported(needed, table.library),
+        "refused": list(_refusals(ends, needed)),
         "command": shlex.join(["tfnative", "run", *model, *_run_flags(graph, ends, inputs)]),
     }
+
+
+def _refusals(ends: Endpoints, needed: list[Node]) -> Iterator[str]:
+    """What else would stop a run of the outputs."""
+    if not ends.outputs:
+        yield ends.lack
+    for key, name in ends.outputs.items():
+        node, dtype = ends.table.node(name.node), ends.table.dtype(name)
+        if (
+            dtype.is_handle
+            and node.op not in VARIABLE_OPS
+            and is_supported(node, ends.table.library)
+        ):
+            yield f"the output {key} is of the dtype {dtype}, which no run can give"
+    for node in needed:
+        if node.op == "XlaCallModule" and (cause := obstacle(attribute(node.proto, "module").s)):
+            yield f"node {node.name}: {cause}"
 
 
 def _with_callees(nodes: list[Node], library: FunctionLibrary) -> list[Node]:
@@ -124,7 +143,11 @@ def render(description: dict[str, Any]) -> str:
         lines += textwrap.wrap(
             ", ".join(others), WIDTH, initial_indent="  ", subsequent_indent="  "
         )
-    lines += ["To run it on made-up inputs:", f"  {description['command']}"]
+    if refused := description["refused"]:
+        lines += ["It cannot run as it is:", *(f"  {cause}" for cause in refused)]
+    else:
+        title = "Once those are dealt with, to run it" if needed else "To run it"
+        lines += [f"{title} on made-up inputs:", f"  {description['command']}"]
     return "\n".join(map(printable, lines))
 
 

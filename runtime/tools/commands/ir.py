@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ....compiler import targets
@@ -15,9 +16,10 @@ from ....compiler.codegen.program.unit import Unit
 from ....compiler.frontend.graphdef.node_table import TensorName
 from ....compiler.ir import Func, Operation
 from ....compiler.ir.manager import Hook, Timer
+from ....compiler.native.interface import Timing
 from ....protos.errors import InvalidArgumentError, OpError
 from ...drafts import write_text
-from ...graph.feed_shapes import symbolic_shapes
+from ...graph.feed_shapes import sample_feeds, symbolic_shapes
 from ...jit.compilation import Request
 from ...session.session import executor_of
 from .. import stages
@@ -27,9 +29,11 @@ from ..explorer.selection import Selection
 from ..terminal import print_files, print_json, takes_colour
 from . import feed_flags
 from .model_flags import fetches_and_targets, open_model, open_session
+from .profile import typical
 
 Compile = Callable[[Sequence[Hook], Unit | None], Program]
 DEFAULT_STAGE = "fuse"
+PROFILE_SECONDS = 1
 
 
 def main(args: Namespace) -> None:
@@ -39,6 +43,11 @@ def main(args: Namespace) -> None:
         feeds = feed_flags.shapes(ends, args.feed, [*fetches, *(TensorName(x, 0) for x in nodes)])
         with open_session(graph, args) as session:
             executor, shapes = executor_of(session), symbolic_shapes(ends.table, feeds)
+            timings = None
+            if args.profile:
+                values, wanted = sample_feeds(ends.table, feeds), (*fetches, *nodes)
+                timings = typical(lambda: executor.run_timed(wanted, values)[1], PROFILE_SECONDS)
+                shapes = [x.shape for x in values.values()]
             dtypes = tuple(map(ends.table.dtype, feeds))
             request = Request(
                 tuple(feeds), dtypes, tuple(fetches), tuple(nodes), executor.precision
@@ -47,12 +56,14 @@ def main(args: Namespace) -> None:
                 found = enumerate(stages.stages(executor, request, shapes, args.constants))
                 print_files((stages.write_stage(args.dump_dir, *x) for x in found), args.json)
             else:
-                show = _write_page if args.html else _print_stage
+                show = partial(_write_page, timings) if args.html else _print_stage
                 show(args, partial(stages.compile_for, executor, request, shapes))
 
 
 def _check_flags(args: Namespace) -> None:
     names = stages.stage_names()
+    if args.profile and not args.html:
+        raise InvalidArgumentError("--profile adds times to the page; add --html, or use `profile`")
     if args.after not in (None, *names):
         raise InvalidArgumentError(
             f"there is no stage {args.after!r}; the stages are {', '.join(names)}"
@@ -63,15 +74,17 @@ def _check_flags(args: Namespace) -> None:
         raise InvalidArgumentError(f"--dot cannot draw {args.after}; name import or a pass")
 
 
-def _write_page(args: Namespace, compile: Compile) -> None:
+def _write_page(timings: list[Timing] | None, args: Namespace, compile: Compile) -> None:
     """A compilation that fails still leaves a page, with the stages that it got through."""
-    page, unit = Page(args.model, args.constants), Unit()
+    page, unit = Page(Path(args.model).resolve().name, args.constants), Unit()
     try:
         program = compile([page], unit)
     except OpError as error:
         write_text(args.html, page.html(f"{type(error).__name__}: {error}"))
         raise
     page.add_code(program.source, unit.kernels.names)
+    if timings is not None:
+        page.add_times(timings)
     write_text(args.html, page.html())
     print_files([args.html], args.json)
 

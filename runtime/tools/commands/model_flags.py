@@ -50,4 +50,4 @@ def model_words(args: Namespace) -> list[str]:
     """The arguments that name the same model to another command."""
     words = [f"./{args.model}" if args.model.startswith("-") else args.model]
     words += ["--signature", args.signature] if args.signature else []
-    return words + (["--tags", ",".join(args.tags)] if args.tags else [])
+    return words + (["--tags", ",".join(args.tags)] if args.tags is not None else [])

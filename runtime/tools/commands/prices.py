@@ -16,6 +16,7 @@ from ...session.executor import Executor
 from ...session.session import Session, executor_of
 from ..terminal import printable
 from .array_files import as_array
+from .trial_feeds import blankness, caveats
 
 LIMITS = {"bfloat16": 0.05, "int8": 0.15}
 
@@ -36,7 +37,7 @@ def measure(
     name = rounded.precision.value
     allowed = LIMITS[name] if tolerance is None else tolerance
     outputs = {
-        key: _compare(as_array(x), as_array(y), allowed)
+        key: _compare(as_array(x), as_array(y), allowed) | {"blank": blankness(as_array(y))}
         for key, (x, y) in zip(fetches, pairs, strict=True)
     }
     return {
@@ -74,4 +75,9 @@ def _compare(found: Array, expected: Array, allowed: float) -> dict[str, Any]:
 def render(found: Mapping[str, Any]) -> str:
     lines = [f"{key} {each['detail']}" for key, each in found["outputs"].items()]
     verdict = "stays close to" if found["agrees"] else "strays from"
-    return "\n".join(map(printable, [*lines, f"{found['precision']} {verdict} float32."]))
+    return "\n".join(
+        map(
+            printable,
+            [*lines, f"{found['precision']} {verdict} float32.", *caveats(found["outputs"])],
+        )
+    )

@@ -5,20 +5,24 @@ from __future__ import annotations
 import json
 import re
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import resources
 from typing import Any
 
 from ....compiler import targets
 from ....compiler.codegen.objects import machine
-from ....compiler.dialects import loop
+from ....compiler.codegen.program import timing
+from ....compiler.dialects import loop, mem, tf
 from ....compiler.ir import Func, Operation
 from ....compiler.ir.manager import Hook
+from ....compiler.native.interface import Timing
 from ..opt import summaries
 from ..stages import ASSEMBLY, LLVM, stage_names
 from . import listing, pictures
 from .listing import Line
-from .selection import nodes_in
+from .selection import nodes_in, outer_ops
 
 _SIGNS = (listing.KEPT, listing.REMOVED, listing.ADDED)
 
@@ -33,7 +37,8 @@ class Page(Hook):
         self._stages: list[dict[str, Any]] = []
         self._kernels: dict[Operation, dict[str, Any]] = {}
         self._data: dict[str, Any] = {"title": title, "error": "", "arena": None}
-        self._data |= {"boxes": [], "apart": []}
+        self._data |= {"boxes": [], "apart": [], "feeds": [], "types": [], "times": None}
+        self._steps: dict[tuple[str, tuple[str, ...]], list[int]] = defaultdict(list)
 
     def before(self, stage: str) -> None:
         self._start = time.perf_counter()
@@ -43,17 +48,37 @@ class Page(Hook):
         found = listing.changes(self._previous or lines, lines)
         self._add(stage, seconds, len({line.op for line in lines}) - 1, found)
         self._previous = lines
-        if stage == "fuse":
+        self._stages[-1]["feeds"] = [self._lister.numbers[x] for x in func.body.args]
+        if stage == "import":
+            self._data["feeds"] = [name.rpartition(":")[0] for name in func.feeds]
+            self._data["types"] = [(op.loc, tf.op_type(op)) for op in func.walk() if tf.op_type(op)]
+        elif stage == "fuse":
             self._data["boxes"] = [asdict(box) for box in pictures.dataflow(func)]
         elif stage == "merge-loops":
-            self._data["apart"] = [asdict(box) for box in pictures.dataflow(func) if box.stored]
+            self._data["apart"] = [asdict(box) for box in pictures.dataflow(func)]
         elif stage == "plan-buffers":
             self._data["arena"] = pictures.arena(func)
-            self._kernels = {
-                op: {"nodes": nodes_in(op), "op": self._lister.numbers[op]}
-                for op in func.walk()
-                if isinstance(op, loop.Kernel)
-            }
+            self._note_steps(func)
+
+    def _note_steps(self, func: Func) -> None:
+        feeds = dict(zip(func.body.args, self._data["feeds"], strict=True))
+        for op in filter(lambda op: op.written, outer_ops(func)):
+            step, number = timing.describe(op, targets.host()), self._lister.numbers[op]
+            self._steps[step.kind, step.nodes].append(number)
+            if isinstance(op, loop.Kernel):
+                read = [feeds[x] for x in map(mem.owner, op.operands) if x in feeds]
+                self._kernels[op] = {"nodes": nodes_in(op), "feeds": read, "op": number}
+
+    def add_times(self, timings: Sequence[Timing]) -> None:
+        """Of a run of the same compilation. A step that the page lacks is listed without code."""
+        self._data["times"] = times = []
+        for each in timings:
+            alike = self._steps[each.step.kind, tuple(each.step.nodes)]
+            op = alike.pop(0) if alike else None
+            times.append(
+                {"op": op, "ms": each.total / 1e6, "kind": each.step.kind, "nodes": each.step.nodes}
+            )
+        times.sort(key=lambda each: -each["ms"])
 
     def _add(self, name: str, seconds: float, ops: int | None, found: list[listing.Change]) -> None:
         rows = [
@@ -88,7 +113,7 @@ class Page(Hook):
         }
         parts = {
             "STYLE": _resource("page.css"),
-            "SCRIPT": _resource("page.js"),
+            "SCRIPT": "\n".join(map(_resource, ("model.js", "views.js", "page.js"))),
             "DATA": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         }
         return re.sub(r"@(STYLE|SCRIPT|DATA)@", lambda key: parts[key[1]], _resource("page.html"))

@@ -11,7 +11,7 @@ from typing import Any
 
 from ....compiler.dialects import array, control, loop, mem, prim, state, tf
 from ....compiler.dialects.primitive import Fusion
-from ....compiler.ir import Block, Func, Operation, Value
+from ....compiler.ir import Block, Func, Operation, Value, dims
 from ....compiler.ir.printer import type_text
 from ....passes.memory.plan_buffers import lifetimes
 from ..terminal import printable
@@ -109,19 +109,20 @@ def _escaped(text: str) -> str:
 
 
 def arena(func: Func) -> dict[str, Any]:
-    """Plain data on a planned function's buffers. Time counts the kernels and copies."""
+    """Plain data on a planned function's buffers, the largest first. Time counts the steps."""
     steps = [span.start for op, span in mem.spans(func).items() if op.written]
-    buffers = [
+    buffers: list[dict[str, Any]] = [
         {
             "node": each.op.loc,
             "type": type_text(each.op.result.type),
-            "offset": each.op.offset,
-            "bytes": each.op.result.type.nbytes,
+            "offset": each.op.offset if each.op.home == "arena" else None,
+            "bytes": dims.estimate(each.op.result.type.nbytes),
+            "is_exact": dims.is_static(each.op.result.shape),
             "start": bisect_left(steps, each.start),
             "end": len(steps) if each.end == math.inf else bisect_right(steps, each.end),
         }
         for each in lifetimes(func)
-        if each.op.home == "arena"
     ]
+    buffers.sort(key=lambda each: -each["bytes"])
     sizes = {"bytes": func.arena, "slots": func.slots, "steps": len(steps)}
     return {**sizes, "buffers": buffers}

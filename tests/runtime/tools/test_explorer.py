@@ -2,7 +2,6 @@
 
 import html
 import json
-import os
 import random
 import re
 import shutil
@@ -13,32 +12,12 @@ import numpy as np
 import pytest
 
 import tfnative as tn
+from helpers.browser import browser_page
 from helpers.plain_graphs import Nodes
 from tfnative import cli
 from tfnative.runtime.tools.explorer import listing
 
 ODD = '</script><b id="odd">@DATA@\\N&amp;'
-BROWSER = shutil.which("chromium")
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
---disable-component-update --disable-sync --window-size=1200,800 --dump-dom""".split()  # noqa: SIM905
-
-# Clicks through the page as a reader would, and leaves what it saw in the body.
-READER = """<script>
-const all = (selector) => [...document.querySelectorAll(selector)];
-const texts = (selector) => all(selector).map((x) => x.textContent);
-const press = (element) => (element.dispatchEvent(new Event("click", {bubbles: true})), render());
-const click = (text) => press(all("button").find((x) => x.textContent === text));
-const seen = {stages: texts("nav button")};
-press(all(".row").find((x) => x.textContent.includes("tf.Tanh")));
-seen.chosen = texts("#chosen b");
-for (const x of ["fuse", "loops", "LLVM", "assembly"]) click(x), seen[x] = texts(".marked");
-click("Changes"), click("lower-tf"), seen.removed = texts(".removed");
-click("Fused graph"), seen.boxes = texts("rect.marked title");
-click("Why not fused"), seen.reasons = texts("tr.marked td");
-click("Arena"), seen.buffers = texts("rect title");
-seen.injected = all("#odd").length;
-document.body.textContent = JSON.stringify(seen);
-</script>"""
 
 
 @pytest.fixture(autouse=True)
@@ -164,22 +143,28 @@ def test_a_failed_compilation_still_leaves_a_page(capsys):
     assert data["stages"][0]["name"] == "import"
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs chromium")
 def test_the_page_follows_a_node_down_to_assembly(ir, tmp_path):
     ir("--html", "m.html")
-    page = tmp_path / "m.html"
-    page.write_text(page.read_text() + READER)
-    root = ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = [BROWSER, *FLAGS, *root, f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.S)[1]))
-    assert seen["stages"] == [*tn.ir_stages(tn.load("m.pb"))]
-    assert seen["chosen"] == [ODD] and not seen["injected"]
-    assert "prim.tanh" in (fused := "".join(seen["fuse"])) and "prim.contract" not in fused
-    assert "loop.tanh" in "".join(seen["loops"])
-    function = re.match(r"define internal void @(kernel\d+)", seen["LLVM"][0])[1]
-    assert seen["assembly"][0].endswith(f"{function}:")
-    assert any("tf.Tanh" in line for line in seen["removed"])
-    assert [tip.split("\n")[:2] for tip in seen["boxes"]] == [[ODD, "first"]]
-    assert seen["reasons"][-1].startswith("a contraction reads it")
-    assert seen["buffers"] == [f"{ODD}\nmemref<4x9xf32>\n144 B"]
+    with browser_page() as page:
+
+        def after(button, selector):
+            page.get_by_role("button", name=button, exact=True).click()
+            return page.locator(selector).all_text_contents()
+
+        page.goto((tmp_path / "m.html").as_uri())
+        assert page.locator("nav button").all_text_contents() == [*tn.ir_stages(tn.load("m.pb"))]
+        page.locator(".row", has_text="tf.Tanh").click(position={"x": 30, "y": 5})
+        assert page.locator("#chosen b").text_content() == ODD
+        assert "prim.tanh" in (fused := "".join(after("fuse", ".marked")))
+        assert "prim.contract" not in fused
+        assert "loop.tanh" in "".join(after("loops", ".marked"))
+        function = re.match(r"define internal void @(kernel\d+)", after("LLVM", ".marked")[0])[1]
+        assert after("assembly", ".marked")[0].endswith(f"{function}:")
+        after("Changes", ".row")
+        assert any("tf.Tanh" in line for line in after("lower-tf", ".removed"))
+        tips = after("Fused graph", "rect.marked title")
+        assert [tip.split("\n")[:2] for tip in tips] == [[ODD, "first"]]
+        *_, reader, reason = after("Why not fused", "tr.marked td")
+        assert (reader, reason[:22]) == ("y", "a contraction reads it")
+        assert after("Arena", "rect title") == [f"{ODD}\nmemref<4x9xf32>\n144 B"]
+        assert not page.locator("#odd").count()

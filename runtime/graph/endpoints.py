@@ -43,16 +43,20 @@ class Endpoints:
             functions = ", ".join(function_names(graph.model.meta_graph)) or "none"
             lack = (
                 f"the SavedModel has no signature, and so no inputs or outputs (its functions: "
-                f"{functions}); save it again with tf.saved_model.save(model, folder, signatures=...)"
+                f"{functions}); save it again with tf.saved_model.save(..., signatures=...)"
             )
             return Endpoints(table, {}, {}, lack)
         if not signatures:
             inputs = [node.name for node in table if node.op in PLACEHOLDERS]
-            named = ({x: TensorName(x, 0) for x in names} for names in (inputs, _leaves(table)))
-            return Endpoints(table, *named)
+            return Endpoints(
+                table,
+                {x: TensorName(x, 0) for x in inputs},
+                {x: TensorName(x, 0) for x in _leaves(table)},
+            )
         chosen = signatures.get(signature or DEFAULT_SIGNATURE) or signatures[min(signatures)]
         parts = (sorted(part.items()) for part in (chosen.inputs, chosen.outputs))
-        return Endpoints(table, *({key: table.resolve(x) for key, x in part} for part in parts))
+        taken, given = ({key: table.resolve(x) for key, x in part} for part in parts)
+        return Endpoints(table, taken, given)
 
     def feed(self, name: str) -> TensorName:
         return self._resolve(name, self.inputs, "inputs")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -23,7 +24,8 @@ class SavedVariable:
 
 
 def saved_objects(meta_graph: Message) -> Message:
-    data = b"".join(x.data for x in UnknownFieldSet(meta_graph) if x.field_number == _FIELD)
+    fields: Any = UnknownFieldSet(meta_graph)
+    data = b"".join(x.data for x in fields if x.field_number == _FIELD)
     return formats.parse_binary(data, message_class("SavedObjectGraph"), "the model's object graph")
 
 

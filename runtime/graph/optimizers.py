@@ -11,7 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -224,8 +224,8 @@ class _TrainingStep:
         if not sums:
             return {"gradient": gradient}
         rows, indices = [], []
-        for values, ids, _ in (each.inputs for each in sums):
-            ids = self._op("Cast", "indices", ids, DstT=DType.int64)
+        for values, given, _ in (each.inputs for each in sums):
+            ids = self._op("Cast", "indices", given, DstT=DType.int64)
             shape = self._op("Shape", "shape", values)
             inner = self._op(
                 "Slice",
@@ -283,7 +283,8 @@ class _TrainingStep:
 
 def _segment_sums(gradient: TensorHandle) -> list[Operation]:
     """Those that `gradient` is the sum of, or none if it has another term."""
-    found, pending = [], [Operation(gradient.op.graph, gradient.op.name)]
+    found: list[Operation] = []
+    pending = [cast(Operation, gradient.op)]
     while pending and len(found) + len(pending) <= MAX_GATHERS:
         op = pending.pop()
         if op.type in ("Identity", "AddN", "AddV2") and not op.control_inputs:

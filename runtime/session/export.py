@@ -213,9 +213,7 @@ class _Writer:
     def _strings(self, name: str, value: Any) -> str:
         return self._node(name, "Const", value=np.array(value, object), dtype=DType.string)
 
-    def _save(
-        self, variables: Mapping[str, Variable], tables: list[SavedTable]
-    ) -> list[BundleEntry]:
+    def _save(self, variables: dict[str, Variable], tables: list[SavedTable]) -> list[BundleEntry]:
         """Adds the saver, and gives what it would write."""
         first = {x.name: node for node, x in reversed(variables.items()) if x.is_storable}
         values = self._executor.variables.read([*first, *(x.name for x in tables)])

@@ -197,6 +197,6 @@ def reduce_precision(step: Step, x: Tensor) -> Tensor:
 
 @rule("batch_norm_inference")
 def batch_norm(step: Step, x: Tensor, *parts: Tensor) -> Tensor:
-    later = range(1, x.rank - step["feature_index"])
+    later, epsilon = range(1, x.rank - step["feature_index"]), float(step["epsilon"])
     scale, offset, mean, variance = (each.expand(*later) for each in parts)
-    return (x - mean) * (scale / (variance + step["epsilon"]).sqrt()) + offset
+    return (x - mean) * (scale / (variance + epsilon).sqrt()) + offset

@@ -19,6 +19,7 @@ from .bytecode import Region, Value
 from .interpreter import Formula, Step, rule
 
 Amounts = Sequence[tuple[Dim, Dim]]
+_BEST: dict[str, Reducer] = {"GT": "max", "LT": "min"}
 
 
 def combiner(step: Step, region: Region, dtype: DType) -> Reducer | None:
@@ -65,7 +66,7 @@ def _reduced(
         found = x.reduce(name, axes)
         is_idle = folding.splat(starts[0].widened().value) == identity(name, x.widened().dtype)
         return [found if is_idle else combine(name, found, starts[0])]
-    for relation, name in ("GT", cast(Reducer, "max")), ("LT", cast(Reducer, "min")):
+    for relation, name in _BEST.items():
         if step.results(region) == _first_best(relation) and x.dtype.kind != "b":
             best = x.reduce(name, axes)
             is_best = x.eq(best.expand(*axes)) | x.ne(x)

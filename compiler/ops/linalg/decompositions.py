@@ -92,7 +92,7 @@ def least_squares(
     rhs = b.with_shape(rhs, (*x.shape[:-1], *rhs.shape[-1:]), "the right side")
     if not fast:
         sizes, u, v = svd(b, x)
-        epsilon = b.constant(dims.minimum(*x.shape[-2:]), F64) * float(np.finfo(x.dtype.numpy).eps)
+        epsilon = b.constant(sizes.shape[-1], F64) * float(np.finfo(x.dtype.numpy).eps)
         inverses = (sizes <= sizes.reduce("max", [-1], keep=True) * epsilon).select(0, 1 / sizes)
         return times(v * inverses.expand(-2).cast(v.dtype), times(adjoint_of(u), rhs.cast(u.dtype)))
     is_wide = b.static(dims.lt(*x.shape[-2:]), "whether the matrix has more columns than rows")

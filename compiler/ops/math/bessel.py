@@ -10,7 +10,8 @@ import numpy as np
 
 from ...builders.tensor import Tensor
 from ..gradients import Backward, Gradients, Sym, gradient
-from .special import UNARY, in_float64, polynomial
+from .arithmetic import UNARY
+from .special import in_float64, polynomial
 
 _TERMS = 36
 _HARMONIC = list(accumulate([0, *(1 / k for k in range(1, _TERMS + 1))]))

@@ -45,7 +45,8 @@ def main(args: Namespace) -> None:
             executor, shapes = executor_of(session), symbolic_shapes(ends.table, feeds)
             timings = None
             if args.profile:
-                values, wanted = sample_feeds(ends.table, feeds), (*fetches, *nodes)
+                wanted: tuple[TensorName | str, ...] = (*fetches, *nodes)
+                values = sample_feeds(ends.table, feeds)
                 timings = typical(lambda: executor.run_timed(wanted, values)[1], PROFILE_SECONDS)
                 shapes = [x.shape for x in values.values()]
             dtypes = tuple(map(ends.table.dtype, feeds))

@@ -71,14 +71,14 @@ class Page(Hook):
 
     def add_times(self, timings: Sequence[Timing]) -> None:
         """Of a run of the same compilation. A step that the page lacks is listed without code."""
-        self._data["times"] = times = []
+        times: list[dict[str, Any]] = []
         for each in timings:
             alike = self._steps[each.step.kind, tuple(each.step.nodes)]
             op = alike.pop(0) if alike else None
             times.append(
                 {"op": op, "ms": each.total / 1e6, "kind": each.step.kind, "nodes": each.step.nodes}
             )
-        times.sort(key=lambda each: -each["ms"])
+        self._data["times"] = sorted(times, key=lambda each: -each["ms"])
 
     def _add(self, name: str, seconds: float, ops: int | None, found: list[listing.Change]) -> None:
         rows = [

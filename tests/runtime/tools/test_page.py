@@ -126,9 +126,9 @@ def test_arrows_go_through_stages_with_whole_descriptions(pages):
 
 def test_an_inlined_kernel_says_so(pages):
     page = pages("layers")
-    find(page, "step")
+    find(page, "step_0")
     page.get_by_role("button", name="assembly (inlined)").first.click()
-    assert "was inlined into tfn_" in texts(page, "#summary")[0]
+    assert "was inlined into body" in texts(page, "#summary")[0]
 
 
 def test_a_shared_broadcast_credits_no_other_layer(pages):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...protos.dtypes import DType
 
-if TYPE_CHECKING:
-    from .tensor import Tensor
+Tensor: TypeAlias = Any  # the class of .tensor, whose `cast` calls this module
 
 # The bits of the fraction, and the least code that is not finite. E4M3 has NaN but no infinity.
 FORMATS = {DType.float8_e4m3fn: (3, 0x7F), DType.float8_e5m2: (2, 0x7C)}

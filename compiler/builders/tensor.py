@@ -218,10 +218,12 @@ class Tensor:
     # Elementwise
 
     def cast(self, dtype: DType) -> Tensor:
-        if dtype is not self.dtype and self.dtype in float8.FORMATS:
-            return float8.decoded(self).cast(dtype)
-        if dtype is not self.dtype and dtype in float8.FORMATS:
-            return float8.encoded(self.cast(DType.float32), dtype)
+        if dtype is not self.dtype and float8.FORMATS.keys() & {self.dtype, dtype}:
+            wide: Tensor = float8.decoded(self) if self.dtype in float8.FORMATS else self
+            if dtype not in float8.FORMATS:
+                return wide.cast(dtype)
+            narrow: Tensor = float8.encoded(wide.cast(DType.float32), dtype)
+            return narrow
         return (
             self if dtype is self.dtype else self.builder.prim(prim.conversion("cast", dtype), self)
         )

@@ -21,7 +21,13 @@ PARTIAL = {
     "NodeExecStats",
     "RunMetadata",
     "RunOptions",
+    "SavedConcreteFunction",
+    "SavedFunction",
+    "SavedObject",
+    "SavedVariable",
     "TensorInfo.CompositeTensor",
+    "TrackableObjectGraph.TrackableObject",
+    "TrackableObjectGraph.TrackableObject.SerializedTensor",
 }
 
 

@@ -38,17 +38,6 @@ def extract_patches(
     return patches.reshape((*patches.shape[:3], dims.product(patches.shape[3:])))
 
 
-@gradient("ExtractImagePatches")
-def extract_patches_gradient(d: Backward, x: Sym) -> Gradients:
-    """Patches of the pixels' numbers tell where each value came from, with -1 for padding."""
-    batch, height, width, channels = d.all.Unpack(x.shape, num=4)
-    numbers = d.Range(1, height * width + 1, 1).reshape([1, height, width, 1])
-    origins = d.ExtractImagePatches(numbers, **d.attrs).reshape([-1]) - 1
-    rows = d.Transpose(d.dy.reshape([batch, origins.size, channels]), [1, 0, 2])
-    sums = d.UnsortedSegmentSum(rows, origins, height * width)
-    return d.Transpose(sums, [1, 0, 2]).reshape(x.shape)
-
-
 @op("ExtractVolumePatches", "input: T -> patches: T", exact=True)
 def extract_volume_patches(
     b: Builder, x: Tensor, *, ksizes: Ints, strides: Ints, padding: str
@@ -61,7 +50,15 @@ def extract_volume_patches(
     return patches.reshape((*patches.shape[:4], dims.product(patches.shape[4:])))
 
 
-refuse_gradient("ExtractVolumePatches")
+@gradient("ExtractImagePatches ExtractVolumePatches")
+def patches_gradient(d: Backward, x: Sym) -> Gradients:
+    """Patches of the pixels' numbers tell where each value came from, with -1 for padding."""
+    batch, *sizes, channels = d.all.Unpack(x.shape, num=len(d.attrs["ksizes"]))
+    count = d.Prod(sizes, [0])
+    numbers = d.Range(1, count + 1, 1).reshape([1, *sizes, 1])
+    origins = d.first(d.type, numbers, **d.attrs).reshape([-1]) - 1
+    rows = d.Transpose(d.dy.reshape([batch, origins.size, channels]), [1, 0, 2])
+    return d.Transpose(d.UnsortedSegmentSum(rows, origins, count), [1, 0, 2]).reshape(x.shape)
 
 
 @op("Dilation2D", "input: T, filter: T -> output: T", T="real")

@@ -8,7 +8,7 @@ from ...builders.builder import Builder
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
 from ..array.indexing import gather
-from ..gradients import no_gradient, refuse_gradient
+from ..gradients import Backward, Gradients, Sym, gradient, no_gradient
 from ..random.philox import Stream
 from ..random.samplers import own_stream, shuffled
 from ..registry import op
@@ -179,4 +179,37 @@ def _fractional_pool(name: str) -> None:
 _fractional_pool("FractionalMaxPool")
 _fractional_pool("FractionalAvgPool")
 no_gradient("ExtractGlimpse ExtractGlimpseV2 DrawBoundingBoxes DrawBoundingBoxesV2")
-refuse_gradient("FractionalMaxPool FractionalAvgPool")
+
+
+def _members(d: Backward, edges: Sym, overlapping: bool) -> list[Sym]:
+    """Each position along an axis and its region. One that lies in two regions comes twice."""
+    edges = edges.cast(DType.int32)
+    places = d.Range(0, edges[-1], 1)
+    regions = d.UpperBound(edges[None], places[None])[0] - 1
+    extra = edges[1:-1], d.Range(0, edges.size - 2, 1)
+    pairs = zip((places, regions), extra, strict=True)
+    return [d.ConcatV2([each, more], 0) if overlapping else each for each, more in pairs]
+
+
+@gradient("FractionalMaxPool FractionalAvgPool")
+def fractional_pool_gradient(d: Backward, x: Sym, *, overlapping: bool) -> Gradients:
+    """Of equal maxima, the first has it all."""
+    (rows, tops), (columns, lefts) = (_members(d, each, overlapping) for each in d.ys[1:])
+    batch, height, width, channels = d.all.Unpack(x.shape, num=4)
+    pixels = (rows[:, None] * width + columns).reshape([-1])
+    cells, count = (tops[:, None] * d.y.shape[2] + lefts).reshape([-1]), d.Prod(d.y.shape[1:3], [0])
+
+    def spread(images: Sym, places: Sym) -> Sym:
+        flat = images.reshape([batch, d.Prod(images.shape[1:3], [0]), channels])
+        return d.GatherV2(d.Transpose(flat, [1, 0, 2]), places, 0)
+
+    if d.type == "FractionalAvgPool":
+        areas = d.UnsortedSegmentSum(d.OnesLike(cells), cells, count).cast(x.dtype)
+        shares = spread(d.dy, cells) / d.GatherV2(areas, cells, 0)[:, None, None]
+    else:
+        numbers = pixels[:, None, None]
+        maxima = spread(x, pixels).eq(spread(d.y, cells)).select(numbers, height * width)
+        firsts = d.GatherV2(d.UnsortedSegmentMin(maxima, cells, count), cells, 0)
+        shares = firsts.eq(numbers).select(spread(d.dy, cells), 0)
+    sums = d.UnsortedSegmentSum(shares, pixels, height * width)
+    return d.Transpose(sums, [1, 0, 2]).reshape(x.shape)

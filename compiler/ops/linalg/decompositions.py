@@ -12,7 +12,7 @@ from ...builders.tensor import Tensor
 from ...ir import dims
 from ..array.indexing import gather
 from ..array.searching import sort_keys
-from ..gradients import Backward, Gradients, Sym, gradient, refuse_gradient
+from ..gradients import Backward, Gradients, Sym, gradient
 from ..operands import require_axes
 from ..registry import op
 from .factors import adjoint_of, substitute, times
@@ -106,23 +106,20 @@ def least_squares(
     return times(adjoint_of(x), found) if is_wide else found
 
 
-refuse_gradient("MatrixSolveLs")
-
-
 # Gradients
 
 
-def _times(d: Backward, x: Sym, y: Sym, adj_x: bool = False, adj_y: bool = False) -> Sym:
+def product_of(d: Backward, x: Sym, y: Sym, adj_x: bool = False, adj_y: bool = False) -> Sym:
     return d.BatchMatMulV2(x, y, adj_x=adj_x, adj_y=adj_y)
 
 
-def _flipped(d: Backward, x: Sym) -> Sym:
+def flipped(d: Backward, x: Sym) -> Sym:
     """The adjoint of each matrix."""
     axes = d.Range(0, x.rank, 1)
     return d.ConjugateTranspose(x, d.ConcatV2([axes[:-2], axes[-1:], axes[-2:-1]], 0))
 
 
-def _inverse_gaps(d: Backward, values: Sym) -> Sym:
+def inverse_gaps(d: Backward, values: Sym) -> Sym:
     """`1 / (values[j] - values[i])` at row i and column j, and 0 where the two are equal."""
     return d.DivNoNan(1, values[..., None, :] - values[..., None])
 
@@ -133,8 +130,8 @@ def _leading(d: Backward, q: Sym, dq: Sym, count: Sym) -> tuple[Sym, Sym]:
     The other columns are only defined as a basis of what is left, so they rotate with the first.
     """
     first = q[..., :count]
-    spin = _times(d, dq[..., count:], first, adj_x=True)
-    return first, dq[..., :count] - _times(d, q[..., count:], spin)
+    spin = product_of(d, dq[..., count:], first, adj_x=True)
+    return first, dq[..., :count] - product_of(d, q[..., count:], spin)
 
 
 @gradient("Qr")
@@ -143,13 +140,13 @@ def qr_gradient(d: Backward, x: Sym) -> Gradients:
     count = d.Minimum(x.shape[-2], x.shape[-1])
     (q, dq), r = _leading(d, d.y, d.dy, count), d.ys[1][..., :count, :count]
     dr, d_rest = d.dys[1][..., :count, :count], d.dys[1][..., :count, count:]
-    dq += _times(d, x[..., count:], d_rest, adj_y=True)
-    mixed = _times(d, r, dr, adj_y=True) - _times(d, dq, q, adj_x=True)
+    dq += product_of(d, x[..., count:], d_rest, adj_y=True)
+    mixed = product_of(d, r, dr, adj_y=True) - product_of(d, dq, q, adj_x=True)
     lower = d.MatrixBandPart(mixed, -1, 0)
-    mirrored = lower + _flipped(d, lower)
+    mirrored = lower + flipped(d, lower)
     mirrored = d.MatrixSetDiag(mirrored, d.MatrixDiagPart(mirrored) / 2)
-    solved = d.MatrixTriangularSolve(r, _flipped(d, dq + _times(d, q, mirrored)), lower=False)
-    return d.ConcatV2([_flipped(d, solved), _times(d, q, d_rest)], -1)
+    solved = d.MatrixTriangularSolve(r, flipped(d, dq + product_of(d, q, mirrored)), lower=False)
+    return d.ConcatV2([flipped(d, solved), product_of(d, q, d_rest)], -1)
 
 
 @gradient("SelfAdjointEigV2")
@@ -158,9 +155,9 @@ def self_adjoint_eig_gradient(d: Backward, x: Sym, *, compute_v: bool) -> Gradie
     values, v = d.ys if compute_v else d.all.SelfAdjointEigV2(x)
     inner = d.MatrixDiag(d.dy)
     if compute_v:
-        inner += _inverse_gaps(d, values) * _times(d, v, d.dys[1], adj_x=True)
-    dx = _times(d, _times(d, v, inner), v, adj_y=True)
-    dx = d.MatrixBandPart(dx + _flipped(d, dx), -1, 0)
+        inner += inverse_gaps(d, values) * product_of(d, v, d.dys[1], adj_x=True)
+    dx = product_of(d, product_of(d, v, inner), v, adj_y=True)
+    dx = d.MatrixBandPart(dx + flipped(d, dx), -1, 0)
     return d.MatrixSetDiag(dx, d.MatrixDiagPart(dx) / 2)
 
 
@@ -169,12 +166,39 @@ def svd_gradient(d: Backward, x: Sym, *, compute_uv: bool) -> Gradients:
     s, u, v = d.ys if compute_uv else d.all.Svd(x)
     row, ds = s[..., None, :], d.MatrixDiag((d.dy + d.dy.conj()) / 2)
     if not compute_uv:
-        return _times(d, _times(d, u, ds), v, adj_y=True)
+        return product_of(d, product_of(d, u, ds), v, adj_y=True)
     (u, du), (v, dv) = _leading(d, u, d.dys[1], s.shape[-1]), _leading(d, v, d.dys[2], s.shape[-1])
-    along_u, along_v = _times(d, u, du, adj_x=True), _times(d, v, dv, adj_x=True)
-    turn_u, turn_v = along_u - _flipped(d, along_u), along_v - _flipped(d, along_v)
-    inner = ds + _inverse_gaps(d, s * s) * (turn_u * row + s[..., None] * turn_v)
+    along_u, along_v = product_of(d, u, du, adj_x=True), product_of(d, v, dv, adj_x=True)
+    turn_u, turn_v = along_u - flipped(d, along_u), along_v - flipped(d, along_v)
+    inner = ds + inverse_gaps(d, s * s) * (turn_u * row + s[..., None] * turn_v)
     inner += d.MatrixDiag(d.DivNoNan(d.MatrixDiagPart(turn_u), 2 * s))  # the phase, if complex
-    off_u = d.DivNoNan(du - _times(d, u, along_u), row)
-    off_v = d.DivNoNan(dv - _times(d, v, along_v), row)
-    return _times(d, _times(d, u, inner) + off_u, v, adj_y=True) + _times(d, u, off_v, adj_y=True)
+    off_u = d.DivNoNan(du - product_of(d, u, along_u), row)
+    off_v = d.DivNoNan(dv - product_of(d, v, along_v), row)
+    return product_of(d, product_of(d, u, inner) + off_u, v, adj_y=True) + product_of(
+        d, u, off_v, adj_y=True
+    )
+
+
+@gradient("MatrixSolveLs")
+def least_squares_gradient(d: Backward, x: Sym, rhs: Sym, penalty: Sym, *, fast: bool) -> Gradients:
+    """For a matrix of full rank, or with a penalty, which is taken for a constant."""
+    y, dy = d.y, d.dy
+
+    def solved(gram: Sym, right: Sym) -> Sym:
+        diagonal = d.MatrixDiagPart(gram) + penalty.cast(x.dtype) * int(fast)
+        return d.MatrixSolve(d.MatrixSetDiag(gram, diagonal), right)
+
+    def tall() -> Sym:
+        z = solved(product_of(d, x, x, adj_x=True), dy)
+        d_rhs = product_of(d, x, z)
+        dx = product_of(d, rhs - product_of(d, x, y), z, adj_y=True)
+        return d.ConcatV2([dx - product_of(d, d_rhs, y, adj_y=True), d_rhs], -1)
+
+    def wide() -> Sym:
+        gram = product_of(d, x, x, adj_y=True)
+        d_rhs = solved(gram, product_of(d, x, dy))
+        dx = product_of(d, solved(gram, rhs), dy - product_of(d, x, d_rhs, adj_x=True), adj_y=True)
+        return d.ConcatV2([dx - product_of(d, d_rhs, y, adj_y=True), d_rhs], -1)
+
+    both = d.branch(x.shape[-2] < x.shape[-1], wide, tall)
+    return both[..., : x.shape[-1]], both[..., x.shape[-1] :]

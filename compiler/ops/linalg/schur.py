@@ -11,9 +11,9 @@ from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import Dim
 from ..array.searching import sort_keys
-from ..gradients import refuse_gradient
+from ..gradients import Backward, Gradients, Sym, gradient
 from ..registry import op
-from .decompositions import columns_in_order
+from .decompositions import columns_in_order, flipped, inverse_gaps, product_of
 from .factors import adjoint_of, box, put, substitute, times
 from .reflections import real, scaled
 from .solvers import diagonal_of, identity_matrix, square_matrices
@@ -74,4 +74,22 @@ def square_root(b: Lowering, x: Tensor) -> Tensor:
     return (im <= re * MAX_IMAGINARY).select(real(found), math.nan)
 
 
-refuse_gradient("Eig MatrixSquareRoot")
+@gradient("Eig")
+def eig_gradient(d: Backward, x: Sym, *, compute_v: bool) -> Gradients:
+    """For distinct eigenvalues, and a loss that ignores each vector's phase."""
+    values, v = d.ys if compute_v else d.all.Eig(x, Tout=d.y.dtype)
+    inner = d.MatrixDiag(d.dy)
+    if compute_v:
+        along = product_of(d, v, d.dys[1], adj_x=True)
+        stretch = d.MatrixDiagPart(along + along.conj())[..., None, :] / 2
+        along -= product_of(d, v, v, adj_x=True) * stretch
+        inner += inverse_gaps(d, values).conj() * along
+    return d.MatrixSolve(v, product_of(d, inner, v, adj_y=True), adjoint=True).cast(x.dtype)
+
+
+@gradient("MatrixSquareRoot")
+def square_root_gradient(d: Backward, x: Sym) -> Gradients:
+    """The root of [[A, E], [0, A]] has its derivative at A along E in the upper right."""
+    adjoint, size = flipped(d, x), x.shape[-1]
+    rows = [d.ConcatV2(each, -1) for each in ([adjoint, d.dy], [d.ZerosLike(x), adjoint])]
+    return d.MatrixSquareRoot(d.ConcatV2(rows, -2))[..., :size, size:]

@@ -7,7 +7,7 @@ import math
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import Dim
-from ..gradients import refuse_gradient
+from ..gradients import Backward, Gradients, Sym, gradient
 from ..operands import require_axes, shifted
 from ..registry import op
 from .factors import box, put
@@ -65,4 +65,39 @@ def solve(b: Lowering, diagonals: Tensor, rhs: Tensor, *, partial_pivoting: bool
     return is_singular.select(math.nan, x.slice(-2, 0, size))
 
 
-refuse_gradient("TridiagonalMatMul TridiagonalSolve")
+def _next(d: Backward, x: Sym) -> Sym:
+    """Each column's right neighbour, and 0 for the last."""
+    return d.ConcatV2([x[..., 1:], d.ZerosLike(x[..., :1])], -1)
+
+
+def _previous(d: Backward, x: Sym) -> Sym:
+    return d.ConcatV2([d.ZerosLike(x[..., :1]), x[..., :-1]], -1)
+
+
+def _adjoint(d: Backward, above: Sym, middle: Sym, below: Sym) -> list[Sym]:
+    return [_next(d, below).conj(), middle.conj(), _previous(d, above).conj()]
+
+
+def _outer_bands(d: Backward, x: Sym, y: Sym) -> list[Sym]:
+    """The three diagonals of `x @ y^H`."""
+
+    def band(left: Sym, right: Sym) -> Sym:
+        return (left * right.conj()).sum([-1])[..., None, :]
+
+    zero, (earlier, later) = d.ZerosLike(band(x, y)[..., :1]), (slice(-1), slice(1, None))
+    above = d.ConcatV2([band(x[..., earlier, :], y[..., later, :]), zero], -1)
+    below = d.ConcatV2([zero, band(x[..., later, :], y[..., earlier, :])], -1)
+    return [above, band(x, y), below]
+
+
+@gradient("TridiagonalMatMul")
+def multiply_gradient(d: Backward, above: Sym, middle: Sym, below: Sym, rhs: Sym) -> Gradients:
+    d_rhs = d.TridiagonalMatMul(*_adjoint(d, above, middle, below), d.dy)
+    return [*_outer_bands(d, d.dy, rhs), d_rhs]
+
+
+@gradient("TridiagonalSolve")
+def solve_gradient(d: Backward, diagonals: Sym, rhs: Sym) -> Gradients:
+    adjoint = _adjoint(d, *(diagonals[..., k : k + 1, :] for k in range(3)))
+    d_rhs = d.TridiagonalSolve(d.ConcatV2(adjoint, -2), d.dy, **d.attrs)
+    return -d.ConcatV2(_outer_bands(d, d_rhs, d.y), -2), d_rhs

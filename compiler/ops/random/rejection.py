@@ -7,7 +7,7 @@ from ...builders.builder import Builder
 from ...builders.calls import call
 from ...builders.tensor import Tensor
 from ...ir import Shape, dims
-from ..gradients import no_gradient, refuse_gradient
+from ..gradients import Backward, Gradients, Sym, gradient, no_gradient
 from ..registry import op
 from .philox import WORDS_PER_VALUE, Stream
 from .samplers import keyed_stream, own_stream, seeded_stream, shape_of
@@ -103,5 +103,28 @@ def keyed_gamma(
 
 
 no_gradient("RandomPoisson RandomPoissonV2 StatelessRandomPoisson StatelessRandomBinomial")
-refuse_gradient("RandomGamma StatelessRandomGammaV2 StatelessRandomGammaV3")
-refuse_gradient("StatelessParameterizedTruncatedNormal")
+
+
+# A draw is the quantile of a number that stays as it is while the parameters move.
+
+
+@gradient("RandomGamma StatelessRandomGammaV2 StatelessRandomGammaV3")
+def gamma_gradient(d: Backward, *inputs: Sym) -> Gradients:
+    alpha, y = inputs[-1].cast(DType.float64), d.y.cast(DType.float64)
+    density = d.Exp(d.Xlogy(alpha - 1, y) - y - d.Lgamma(alpha))
+    slopes = -d.DivNoNan(d.IgammaGradA(alpha, y), density).cast(d.y.dtype)
+    return [*[None] * len(inputs[1:]), (d.dy * slopes).sum_to(alpha.shape)]
+
+
+@gradient("StatelessParameterizedTruncatedNormal", broadcasts=True)
+def truncated_normal_gradient(
+    d: Backward, sizes: Sym, seed: Sym, mean: Sym, deviation: Sym, *bounds: Sym
+) -> Gradients:
+    """As in TensorFlow, the bounds count as moving with the mean and the deviation."""
+    low, high, z = (((x - mean) / deviation).cast(DType.float64) for x in (*bounds, d.y))
+    side = (low > 0).select(d.OnesLike(low), -1) * 0.5**0.5  # the tail keeps its digits
+    at_low, at_high, at_z = (d.Erfc(side * x) for x in (low, high, z))
+    share = (at_z - at_low) / (at_high - at_low)
+    d_low, d_high = (d.Exp((z * z - x * x) / 2) * k for x, k in ((low, 1 - share), (high, share)))
+    slopes = d.OnesLike(z), z, d_low, d_high
+    return [None, None, *(d.dy * x.cast(d.y.dtype) for x in slopes)]

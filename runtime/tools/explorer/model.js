@@ -57,9 +57,12 @@ function matches(text) {
     ...[...nodes].map((name) => ["node", name]),
     ...[...new Set(types.values())].map((name) => ["type", name]),
   ].filter(([, name]) => name.toLowerCase().includes(wanted));
+  // A node's whole name comes ahead of the nodes that only end in it.
+  const isLeaf = (name) => nodes.has(name) && ![...nodes].some((x) => `/${x}`.includes(`/${name}/`));
   const rank = ([kind, name]) =>
     name.toLowerCase() !== wanted ? 3 + !name.toLowerCase().startsWith(wanted)
-    : kind === "type" ? (nodes.has(typed) ? 2 : -1) : Number(name !== typed);
+    : kind === "type" ? (nodes.has(typed) ? 2 : -1)
+    : (name !== typed) + (kind === "layer" && isLeaf(name)) / 2;
   return found.sort((a, b) => rank(a) - rank(b)).slice(0, MAX_MATCHES);
 }
 

@@ -104,7 +104,8 @@ function render(place = history.state) {
     view.replaceChildren();
     VIEWS.get(state.view)[1]();
   }
-  const target = state.stage && isListing() ? markListing() : view.querySelector(".source, .marked");
+  const isRanking = ["arena", "times"].includes(state.view); // its first rows are the answer
+  const target = state.stage && isListing() ? markListing() : isRanking ? null : view.querySelector(".source, .marked");
   if (place) view.scrollTo(...place);
   else if (target) view.scrollTo(0, view.scrollTop + target.getBoundingClientRect().top - view.getBoundingClientRect().top - 4 * ROW_HEIGHT);
   else if (!isSame) view.scrollTo(0, 0);

@@ -60,6 +60,7 @@ function highlighted(text) {
 
 /** The attributes of a line, a box or a row that the arrow keys reach, and that chooses a node. */
 const item = (node, number) => ({ tabindex: -1, "data-node": node ?? "", "data-key": `item ${number}` });
+const unbroken = (content) => html("span", { class: "unbroken" }, content);
 const breakable = (name = "") => name.split(/(?<=\/)/).flatMap((part) => [part, html("wbr")]);
 
 /** Each row is its node, its style and its cells. */
@@ -261,7 +262,7 @@ function showTimes() {
     const links = each.op === null ? [] : codeLinks(data.kernels.find((x) => x.op === each.op) ?? each);
     for (const button of links) button.tabIndex = -1;
     const share = `${Math.round((100 * each.ms) / total)}%`;
-    const cells = [milliseconds(each.ms), share, each.kind, breakable(startOf(each.nodes.join(", "), 200)), links];
+    const cells = [unbroken(milliseconds(each.ms)), share, unbroken(each.kind), breakable(startOf(each.nodes.join(", "), 200)), unbroken(links)];
     return [each.nodes[0], hasChosen(each.nodes) ? "marked" : "", cells];
   };
   showTable(["Time", "Share", "Kernel", "Nodes", "Code"], data.times.map(row));

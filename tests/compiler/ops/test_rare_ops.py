@@ -124,6 +124,53 @@ def test_gradients():
     Table(cases).check("unknown")
 
 
+def test_gradients_of_pools_patches_and_draws():
+    pooling = {"pooling_ratio": [1, 1.4, 2.3, 1], "deterministic": True, "seed": 7, "seed2": 2}
+    volume = {"ksizes": [1, 2, 3, 2, 1], "strides": [1, 1, 2, 3, 1], "padding": "SAME"}
+    alphas, bounds = np.float64([0.3, 1, 4, 25]), np.float64([[-3, 0.2, 2, -9], [1, 0.5, 9, -1]])
+    normal = np.float64(0.1), np.float64(1.2)
+    table = Table(
+        [
+            *(
+                Case(name, np.round(IMAGES * 2), overlapping=overlapping, **pooling)
+                for name in ("FractionalMaxPool", "FractionalAvgPool")
+                for overlapping in (False, True)
+            ),
+            Case("ExtractVolumePatches", IMAGES[None], **volume),
+            Case("StatelessRandomGammaV2", [9, 4], SEED, alphas),
+            Case("StatelessParameterizedTruncatedNormal", [3, 4], SEED, *normal, *bounds),
+        ]
+    )
+    table.check("unknown")
+    table.check_in_tensorflow("static")
+
+
+def test_gradients_of_solvers():
+    a, b, bands = (floats(2, *x, dtype=np.float64) for x in [(5, 3), (5, 2), (3, 5)])
+    table = Table(
+        [
+            Case("MatrixSolveLs", a, b, np.float64(0.1)),
+            Case("MatrixSolveLs", a.swapaxes(1, 2), b[:, :3], np.float64(0)),
+            Case("MatrixSquareRoot", a[:, :3] + 4 * np.eye(3)),
+            Case("TridiagonalSolve", bands, b),
+            Case("TridiagonalMatMul", *np.split(bands, 3, 1), b),
+        ]
+    )
+    table.check("unknown")
+    table.check_in_tensorflow("static")
+
+
+def test_the_gradient_of_eig():
+    with twins() as t:
+        x = tf1.placeholder(tf.float64, [2, 4, 4])
+        values, vectors = tf.linalg.eig(tf.complex(x[0], x[1]))
+        loss = tf.reduce_sum(abs(vectors) * floats(4, 4, dtype=np.float64) + tf.math.real(values))
+        feeds = {x.name: floats(2, 4, 4, dtype=np.float64)}
+        expected = t.theirs.run(tf.gradients(loss, x)[0], feeds)
+        found = t.ours.run(t.ours.graph.add_gradients([loss.name], [x.name])[0], feeds)
+    np.testing.assert_allclose(found, expected, 1e-8, 1e-8)
+
+
 def test_linear_algebra():
     a, b, big = (
         floats(2, 5, 3, dtype=np.float64),

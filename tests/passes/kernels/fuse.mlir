@@ -72,7 +72,7 @@
 
 // ----- padding is stored if windows over one channel read it
 // COUNT-2: prim.fusion
-// CHECK: stored = "windows over few channels
+// CHECK: stored = "it is padded for windows over few channels
 "tfn.func"() ({
 ^bb0(%x: tensor<100xf32>, %z: tensor<f32>):
   %p = "prim.pad"(%x, %z) {low = [4], shape = [108]} : (tensor<100xf32>, tensor<f32>) -> tensor<108xf32>
@@ -104,7 +104,7 @@
 // AFTER: pack
 // CHECK: prim.packed_contract
 // CHECK-NEXT: prim.exp
-// CHECK: stored = "it ends the epilogue
+// CHECK: stored = "it is computed with the contraction before it
 "tfn.func"() ({
 ^bb0(%x: tensor<64x64xf32>):
   %y = "prim.contract"(%x, %x) {batch = 0, depth = 1} : (tensor<64x64xf32>, tensor<64x64xf32>) -> tensor<64x64xf32>

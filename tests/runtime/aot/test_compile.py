@@ -161,7 +161,7 @@ def test_only_a_shared_library_needs_a_linker(tmp_path, monkeypatch):
         ({"entries": {"a": {}}}, "inside each"),
         ({"entries": {"a": {"fetch": "x"}}, "fetches": None}, "a dict of feeds"),
         ({"target": "x86_64-linux-gnu", "cpu": "z80"}, "x86-64-v3"),
-        ({"target": "x86_64-pc-windows-msvc"}, "aarch64-linux-gnu"),
+        ({"target": "riscv64-linux-gnu"}, "aarch64-linux-gnu"),
     ],
 )
 def test_bad_arguments(tmp_path, options, words):

@@ -20,6 +20,7 @@ def layers():
     for number, width in enumerate([96, 768, 96]):
         with tf.name_scope(f"layer{number}"):
             x = tf.tanh(x @ floats(96, width)) @ floats(width, 96, seed=number) + mask
+    x = tf.tanh(x)
     tf.while_loop(lambda y: y < 9, lambda y: [tf.add(y * y, 1.0, "step")], [x[0, 0]], name="loop")
 
 
@@ -83,6 +84,10 @@ def test_searching(pages):
     assert texts(page, "#tabs .current") == ["Arena"]
     assert "about" in texts(page, "#view td")[1]
     assert texts(page, "#title") == ["model.pb"]
+
+
+def test_a_whole_name_is_that_node_alone(pages):
+    assert find(pages("layers"), "Tanh") == {"Tanh"}
 
 
 def test_a_feed_marks_its_readers(pages):

@@ -24,6 +24,7 @@ def outcomes(tmp_path_factory):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce RLIMIT_AS")
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_the_outcome_under_a_memory_cap(outcomes, name):
     _, expected, *words = CASES[name]
     found, *message = outcomes[name]

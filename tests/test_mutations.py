@@ -16,6 +16,7 @@ from tfnative.runtime.tools import opt
     ("check", "count"),
     [(mutations.check_graph_def, 30), (mutations.check_checkpoint, 60), (mutations.check_ir, 60)],
 )
+@pytest.mark.slow
 def test_only_op_errors_come_out(check, count):
     for seed in range(count):
         check(seed)

@@ -34,5 +34,6 @@ def arithmetic_on_a_size(x):
 
 
 @pytest.mark.parametrize("build", [shuffles, tiles, riffles, arithmetic_on_a_size])
+@pytest.mark.slow
 def test_chain(build):
     compare(build, [np.arange(60, dtype=np.float32).reshape(12, 5)])

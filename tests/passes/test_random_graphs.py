@@ -7,6 +7,7 @@ from tfnative.runtime.tools.opt import PASSES
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_random_graph(seed):
     if not random_graphs.check(seed):
         pytest.skip("TensorFlow refuses this graph, or its numbers grow too large to compare")

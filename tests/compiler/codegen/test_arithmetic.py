@@ -132,6 +132,7 @@ def _quiet_numpy():
 
 @pytest.mark.parametrize("lanes", LANES)
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.slow
 def test_edge_values(target, lanes):
     check(cases(lanes), TARGETS[target])
 

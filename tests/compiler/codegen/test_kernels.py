@@ -143,12 +143,14 @@ def test_with_the_targets_own_instructions(name, family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("name", compiling.TARGETS)
+@pytest.mark.slow
 def test_with_the_targets_widths_on_this_cpu(name, family):
     with compiling.exact_shapes():
         _check(family, compiling.on_host(name))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_with_every_size_a_symbol(family):
     _check(family, compiling.HOST)
 

@@ -67,6 +67,7 @@ def test_writes_come_after_unordered_reads(v2_graph, imported, use_resource):
     assert order.index("old") < order.index("write") < order.index("new")
 
 
+@pytest.mark.slow
 def test_a_long_chain_imports(imported):
     graph_def = parse(X)
     for i in range(20_000):

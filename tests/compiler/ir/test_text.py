@@ -145,6 +145,7 @@ def test_text_that_is_not_one_op_is_refused(text):
 
 
 @pytest.mark.parametrize("name", dumps.PROGRAMS)
+@pytest.mark.slow
 def test_every_dump_is_valid_and_reads_back(name):
     for stage, text in dumps.of(name):
         assert to_text(read_function(text, stage)) == text, stage

@@ -18,6 +18,7 @@ POSITIVE = np.float64([0.01, 0.7, 1.99, 2, 5, 12.9, 13.1, 40, 300])
 BESSELS = [f"Bessel{kind}" for kind in ["J0", "J1", "Y0", "Y1", "K0", "K1", "K0e", "K1e"]]
 
 
+@pytest.mark.slow
 def test_images():
     pooling = {"pooling_ratio": [1, 1.4, 2.3, 1], "deterministic": True, "seed": 7, "seed2": 2}
     boxes = floats(2, 12, 4, low=-0.3, high=1.3)
@@ -65,6 +66,7 @@ def test_images():
     )
 
 
+@pytest.mark.slow
 def test_samplers():
     rates, bounds = (
         np.float32([0, 0.3, 1, 4, 25, 900]),
@@ -92,6 +94,7 @@ def test_samplers():
     )
 
 
+@pytest.mark.slow
 def test_searches_and_bessel_functions():
     logits, lengths = floats(12, 3, 5) * 2, np.int32([12, 3, 7])
     check_all(
@@ -115,6 +118,7 @@ def test_searches_and_bessel_functions():
     )
 
 
+@pytest.mark.slow
 def test_gradients():
     cases = [Case(name, POSITIVE) for name in BESSELS]
     cases += [
@@ -124,6 +128,7 @@ def test_gradients():
     Table(cases).check("unknown")
 
 
+@pytest.mark.slow
 def test_gradients_of_pools_patches_and_draws():
     pooling = {"pooling_ratio": [1, 1.4, 2.3, 1], "deterministic": True, "seed": 7, "seed2": 2}
     volume = {"ksizes": [1, 2, 3, 2, 1], "strides": [1, 1, 2, 3, 1], "padding": "SAME"}
@@ -145,6 +150,7 @@ def test_gradients_of_pools_patches_and_draws():
     table.check_in_tensorflow("static")
 
 
+@pytest.mark.slow
 def test_gradients_of_solvers():
     a, b, bands = (floats(2, *x, dtype=np.float64) for x in [(5, 3), (5, 2), (3, 5)])
     table = Table(
@@ -160,6 +166,7 @@ def test_gradients_of_solvers():
     table.check_in_tensorflow("static")
 
 
+@pytest.mark.slow
 def test_the_gradient_of_eig():
     with twins() as t:
         x = tf1.placeholder(tf.float64, [2, 4, 4])
@@ -171,6 +178,7 @@ def test_the_gradient_of_eig():
     np.testing.assert_allclose(found, expected, 1e-8, 1e-8)
 
 
+@pytest.mark.slow
 def test_linear_algebra():
     a, b, big = (
         floats(2, 5, 3, dtype=np.float64),

@@ -73,6 +73,7 @@ def assert_close(found, expected, bound):
 
 
 @pytest.mark.parametrize(("name", "is_stand_in"), CHOICES)
+@pytest.mark.slow
 def test_rounded_layers(name, is_stand_in):
     with twins() as t, only(name, is_stand_in):
         names = [y.name for y in layers()]
@@ -88,6 +89,7 @@ def test_rounded_layers(name, is_stand_in):
 @pytest.mark.parametrize(
     ("name", "is_stand_in"), [x for x in CHOICES if precision_of(x[0]) == "int8"]
 )
+@pytest.mark.slow
 def test_quantised_ops_stay_exact(name, is_stand_in):
     with twins() as t, only(name, is_stand_in):
         x, low = tf1.placeholder(tf.uint8, [2, 6, 6, 12]), tf1.placeholder(tf.float32, [])
@@ -168,6 +170,7 @@ def test_outliers_nan_and_changed_variables(precision):
         ("bfloat16", "x86-64-v4-bf16", "vdpbf16ps"),
     ],
 )
+@pytest.mark.slow
 def test_instructions_that_this_cpu_may_lack_compile(precision, cpu, instruction, tmp_path):
     with twins() as t:
         names = [y.name for y in layers()[:3]]

@@ -37,6 +37,7 @@ def both(weights, kind, image, precision="float32"):
 
 
 @pytest.mark.parametrize("kind", ["constant", "variable", "fed"])
+@pytest.mark.slow
 def test_whole_weights_count_exactly_and_others_are_close(kind):
     mask = (floats(*IMAGE) > 0).astype(np.float32)
     np.testing.assert_array_equal(*both(np.round(3 * floats(*FILTERS)), kind, mask))

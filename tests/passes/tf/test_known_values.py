@@ -65,6 +65,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.slow
 def test_every_size_works_as_the_first_does(name, version):
     with control_flow(version), tf.Graph().as_default() as graph:
         x, n = v1.placeholder(tf.float32, [None, 6], "x"), v1.placeholder(tf.int32, [], "n")

@@ -35,6 +35,7 @@ def repeat(n, turn, *starts, **options):
     return tf.while_loop(lambda i, *_: i < n, body, [0, *starts], **options)[1]
 
 
+@pytest.mark.slow
 def test_second_order_through_nested_loops_and_a_branch():
     def build(x, w, n):
         def inner(j, a):
@@ -46,6 +47,7 @@ def test_second_order_through_nested_loops_and_a_branch():
 
 
 @both_generations
+@pytest.mark.slow
 def test_second_order_through_arrays(version):
     def build(x, w):
         return tf.scan(lambda a, row: tf.tanh(a * w + row), x, w)
@@ -53,12 +55,14 @@ def test_second_order_through_arrays(version):
     check(build, (X, W), version=version, shapes=[(None, 3), (3,)], order=2)
 
 
+@pytest.mark.slow
 def test_third_order_through_a_loop():
     check(lambda x, n: repeat(n, lambda i, a: tf.sin(a), x), (W, 2), order=3)
 
 
 @both_generations
 @pytest.mark.parametrize("taken", [False, True])
+@pytest.mark.slow
 def test_a_branch_whose_predicate_is_known(version, taken):
     def build(x, w):
         def turn(i, a):
@@ -179,6 +183,7 @@ def _split_and_concat(x, w):
 @pytest.mark.parametrize(
     "build", [_gather, _scatter, _overwrite, _push_and_pop, _join_lists, _split_and_concat]
 )
+@pytest.mark.slow
 def test_list_ops(build):
     check(build, (X, W))
 

@@ -122,6 +122,7 @@ def test_the_pool_survives_fork_and_unloading(large, tmp_path, monkeypatch, link
         ("x86-64-v2,x86-64-v4", ["qemu64"], ["Haswell"]),
     ],
 )
+@pytest.mark.slow
 def test_a_cpu_without_the_features_gets_an_error(tmp_path, level, refusing, running):
     qemu, x = tool("qemu-x86_64"), floats(2, 784)
     library, _ = tn.compile(mlp_graph(), output=tmp_path / "model", cpu=level, emit="object")

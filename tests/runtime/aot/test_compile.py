@@ -114,6 +114,7 @@ def test_entry_points_share_their_weights():
     assert code.stat().st_size < 1.5 * MLP_WEIGHTS[0].nbytes
 
 
+@pytest.mark.slow
 def test_the_same_input_gives_the_same_bytes(tmp_path):
     save(small_model().graph)
     options = "--init --entry a --fetch positive --entry b --run grow --emit shared,static,llvm"

@@ -25,6 +25,7 @@ def loops(graph, depth, x):
 
 
 @pytest.mark.parametrize("nest", [branches, loops])
+@pytest.mark.slow
 def test_building(nest):
     graph = tn.Graph()
     x = graph.placeholder(np.float32, [])

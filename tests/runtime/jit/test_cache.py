@@ -126,6 +126,7 @@ def test_the_least_recently_used_entries_make_room(folder, compilations, monkeyp
     assert (len(list(folder.iterdir())), len(compilations)) == (3, 3)
 
 
+@pytest.mark.slow
 def test_concurrent_processes_then_a_warm_start_without_the_compiler(folder):
     script = (
         "import runpy, sys; runpy.run_path(sys.argv[1], None, '__main__');"

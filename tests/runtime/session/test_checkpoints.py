@@ -61,6 +61,7 @@ def saved_by_tensorflow(graph, prefix):
     ("resource", "partitioned", "meta"),
     [(False, False, False), (True, False, False), (False, True, True), (True, True, True)],
 )
+@pytest.mark.slow
 def test_each_resumes_the_others_training(tmp_path, resource, partitioned, meta):
     graph = training_graph(resource, partitioned, sharded=partitioned)
     our_graph = as_meta(graph, tmp_path) if meta else imported(graph)

@@ -80,6 +80,7 @@ def test_a_failing_loop_is_blamed_before_the_array_that_it_leaves_empty(version)
 
 
 @both
+@pytest.mark.slow
 def test_a_recurrent_net_and_its_gradients_as_the_batch_changes(version):
     lengths = [[4, 1], [2, 3, 1], [5, 5, 2, 1], [1] * 6]
     runs = [(floats(max(2, *each), len(each), 3), floats(5, 2), each) for each in lengths]
@@ -118,6 +119,7 @@ def test_second_derivatives_of_a_loop():
 
 
 @pytest.mark.parametrize("seed", [2, 5])
+@pytest.mark.slow
 def test_random_programs(seed):
     build, runs, shapes = program(seed, depth=1)
     compare(build, *runs[:2], version=1 + seed % 2, shapes=shapes, tolerance=1e-9)

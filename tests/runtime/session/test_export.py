@@ -134,6 +134,7 @@ def test_a_failed_export_leaves_the_old_one(tmp_path, monkeypatch):
         (tn.optimizers.adam, tf1.train.AdamOptimizer),
     ],
 )
+@pytest.mark.slow
 def test_embeddings_train_as_in_tensorflow(ours, theirs, is_resource, tmp_path):
     with tf.Graph().as_default(), tf1.Session() as reference:
         table, ids = (

@@ -78,6 +78,7 @@ class Program:
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_random_program(seed):
     with twins() as t:
         variables = [tf1.Variable(floats(SIZE, SIZE, seed=k)) for k in range(3)]

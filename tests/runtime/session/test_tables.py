@@ -29,6 +29,7 @@ def of_dtype(numbers, dtype):
 
 
 @pytest.mark.parametrize("kind", MUTABLE)
+@pytest.mark.slow
 def test_random_changes_and_checkpoints(kind, tmp_path):
     draw = random.Random(0)
     with twins() as t:

@@ -143,6 +143,7 @@ def test_a_failed_compilation_still_leaves_a_page(capsys):
     assert data["stages"][0]["name"] == "import"
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_node_down_to_assembly(ir, tmp_path):
     ir("--html", "m.html")
     with browser_page() as page:

@@ -217,5 +217,6 @@ TABLES = {
     ids=["known sizes", "sizes from data"],
 )
 @pytest.mark.parametrize("family", TABLES)
+@pytest.mark.slow
 def test_agrees_with_tensorflow(family, hide_sizes):
     check_all(TABLES[family], hide_sizes)

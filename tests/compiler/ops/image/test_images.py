@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from helpers.oracle import Case, check_all, floats, ints
 
@@ -11,6 +12,7 @@ OWNERS = np.int32([1, 0, 1])
 SLIDING = {"strides": [1, 2, 1, 1], "rates": [1, 1, 2, 1], "padding": "SAME"}
 
 
+@pytest.mark.slow
 def test_resizing():
     check_all(
         [

@@ -1,6 +1,7 @@
 """Projective transforms agree with TensorFlow."""
 
 import numpy as np
+import pytest
 
 from helpers.gradient_oracle import Table
 from helpers.oracle import Case, check_all, floats, ints
@@ -11,6 +12,7 @@ TURNS = np.float32([[0.8, -0.6, 1.5, 0.6, 0.8, -1, 0, 0], [3, 1, -9.5, -2, 2.5, 
 HORIZON = np.float32([[1, 0, 0, 0, 1, 0, -0.5, 0]])
 
 
+@pytest.mark.slow
 def test_transforms():
     check_all(
         [

@@ -44,6 +44,7 @@ def assert_orthonormal(x):
     np.testing.assert_allclose(adjoint(x) @ x - np.eye(x.shape[-1]), 0, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_qr():
     rows = [Case("Qr", x) for x in (WIDE, COMPLEX_TALL, floats(7, 7), HARD[1:3], floats(0, 2, 3))]
     check_all([*rows, Case("Qr", TALL, full_matrices=True), Case("Qr", floats(3))])
@@ -51,6 +52,7 @@ def test_qr():
 
 
 @pytest.mark.parametrize("x", [floats(1, 33, 33, dtype=np.float64), COMPLEX_SQUARE, HARD])
+@pytest.mark.slow
 def test_eigenvectors(x):
     values, vectors = run("self_adjoint_eig_v2", x)
     assert_close(values.real, np.linalg.eigvalsh(x))
@@ -67,6 +69,7 @@ def test_eigenvectors(x):
         (HARD, False),
     ],
 )
+@pytest.mark.slow
 def test_singular_vectors(x, full):
     values, u, v = run("svd", x, full_matrices=full)
     their_u, expected, their_v = np.linalg.svd(x, full)
@@ -85,6 +88,7 @@ def test_values_alone_and_nan():
     np.testing.assert_array_equal(found, [[-4, 3], [np.nan] * 2])
 
 
+@pytest.mark.slow
 def test_gradients_are_tensorflows():
     Table([*DIFFERENTIABLE, Case("Qr", COMPLEX_TALL)]).check("unknown")
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import tfnative as tn
 from helpers.oracle import Case, check_all, floats
@@ -8,6 +9,7 @@ SINGULAR = np.float32([[1, 2], [2, 4]])
 SWAP = np.float32([[0, 2], [3, 0]])
 
 
+@pytest.mark.slow
 def test_linear_algebra():
     check_all(
         [

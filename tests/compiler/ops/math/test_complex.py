@@ -24,6 +24,7 @@ FUNCTIONS = """Neg Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sigmoid Sign
 BINARY = "AddV2 Sub Mul RealDiv Pow SquaredDifference DivNoNan MulNoNan Xdivy Xlogy Equal NotEqual"
 
 
+@pytest.mark.slow
 def test_elementwise_functions():
     cases = [Case(name, Z) for name in FUNCTIONS.split()]
     cases += [Case(name, wide(5)) for name in ("Sqrt", "Exp", "Log", "Tanh", "Asin", "Sign")]
@@ -65,6 +66,7 @@ def test_sums_products_and_movement(hide_sizes):
     check_all(cases, hide_sizes)
 
 
+@pytest.mark.slow
 def test_linear_algebra():
     definite = SQUARE @ SQUARE.conj().swapaxes(1, 2) + np.eye(3, dtype=np.complex64)
     cases = [Case("MatrixInverse", SQUARE, adjoint=True), Case("Cholesky", definite)]
@@ -106,6 +108,7 @@ def test_audio_features():
     check_all(cases[:4], hide_sizes=True)
 
 
+@pytest.mark.slow
 def test_gradients():
     cases = [Case(name, Z) for name in ("ComplexAbs", "Angle", "Real", "Imag", "Conj", "Tanh")]
     cases += [Case("FFT", Z), Case("IFFT2D", Z), Case("ConjugateTranspose", Z, [1, 0])]

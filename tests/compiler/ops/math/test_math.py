@@ -147,5 +147,6 @@ def test_agrees_with_tensorflow(family):
     check_all(TABLES[family])
 
 
+@pytest.mark.slow
 def test_reductions_agree_when_sizes_depend_on_data():
     check_all(REDUCING, hide_sizes=True)

@@ -74,6 +74,7 @@ def test_edges_and_errors():
     ("name", "kernel", "stride"),
     [("Conv2D", (3, 2, 2, 6), 2), ("DepthwiseConv2dNative", (2, 3, 4, 2), 1)],
 )
+@pytest.mark.slow
 def test_gradients_are_transposes_where_tensorflow_has_no_kernel(name, kernel, stride):
     """Groups, dilation and channels first: <conv(x, w), g> = <x, dx> = <w, dw>."""
     x, w = floats(2, 4, 7, 8, dtype=np.float64), floats(*kernel, dtype=np.float64)

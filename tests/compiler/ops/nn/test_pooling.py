@@ -27,6 +27,7 @@ HALVING = window((2, 2), (2, 2), "VALID")
 X = floats(2, 5, 6, 3)
 
 
+@pytest.mark.slow
 def test_pools_and_their_gradients():
     ties = ints(1, 7, 5, 2, low=-1, high=1, dtype=np.float32)
     check_all(

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfnative as tn
@@ -9,6 +10,7 @@ KEY = np.array([0x0123456789ABCDEF], np.uint64)
 COUNTER = np.array([2**64 - 2, 5], np.uint64)  # about to carry
 
 
+@pytest.mark.slow
 def test_seeded():
     check_all(
         [

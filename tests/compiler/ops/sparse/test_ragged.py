@@ -48,6 +48,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.slow
 def test_against_tensorflow(name):
     with twins() as t:
         numbers, words, lengths = (tf1.placeholder(x, [None]) for x in ("int64", "string", "int64"))

@@ -1,6 +1,7 @@
 """Ops on sparse tensors agree with TensorFlow."""
 
 import numpy as np
+import pytest
 
 from helpers.gradient_oracle import Table
 from helpers.oracle import Case, check_all, floats, ints
@@ -23,6 +24,7 @@ DIFFERENTIABLE = [
 ]
 
 
+@pytest.mark.slow
 def test_sparse_tensors():
     check_all(
         [
@@ -48,6 +50,7 @@ def test_sparse_tensors():
     )
 
 
+@pytest.mark.slow
 def test_gradients():
     Table(DIFFERENTIABLE).check("unknown")
     Table(DIFFERENTIABLE).check_in_tensorflow("static")

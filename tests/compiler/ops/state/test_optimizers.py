@@ -56,6 +56,7 @@ def test_all_of_tensorflows_are_there():
 
 
 @pytest.mark.parametrize("kind", ["Apply", "ResourceApply", "SparseApply", "ResourceSparseApply"])
+@pytest.mark.slow
 def test_steps(kind):
     with twins() as t:
         check_steps(t, [Step(name) for name in OPTIMIZERS if name.startswith(kind)])

@@ -95,6 +95,7 @@ def _shuffle_lists(rng, lists, i, depth):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_random_programs_never_see_a_change_to_an_old_list(seed):
     def build(x, i):
         lists = [unstack(x, [2]), unstack(-x, [2]), unstack(x * x, [2])]

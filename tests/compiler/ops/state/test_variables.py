@@ -125,6 +125,7 @@ def test_temporary_and_oldest_variables():
 
 
 @both_kinds
+@pytest.mark.slow
 def test_scatters(resource):
     with twins() as t:
         rows, points = tf1.placeholder(tf.int32), tf1.placeholder(tf.int64)

@@ -38,7 +38,9 @@ def structure(body: Block, renamed: Mapping[str, str] | None = None) -> str:
         parts.append(f"{{{[x.dtype.name for x in block.args]}")
         for op in block:
             parts.append(f"{op.name}{[numbers[x] for x in op.operands]}")
-            parts.extend(f"{name}={text(value)}" for name, value in op.attrs.items())
+            for name, value in sorted(op.attrs.items()):
+                if value is not getattr(type(op), name, op):  # a pass may have set the default
+                    parts.append(f"{name}={text(value)}")
             for value in op.results:
                 numbers[value] = len(numbers)
                 parts.append(text(value.type))

@@ -33,7 +33,7 @@ class Objects:
         self._folder = cache.folder()
         self._code: dict[str, bytes] = {}
         self._sources: dict[str, str] = {}
-        self._cold = ""  # the key of code that need not be fast
+        self._cold: set[str] = set()  # the keys of code that need not be fast
         self._pending: list[str] = []  # keys
         self._threads: list[threading.Thread] = []
 
@@ -57,8 +57,9 @@ class Objects:
         self._code[key] = found or b""
         return found is not None
 
-    def add(self, key: str, source: str) -> None:
+    def add(self, key: str, source: str, is_cold: bool = False) -> None:
         self._sources[key] = source
+        self._cold |= {key} if is_cold else set()
         self._pending.append(key)
         self._threads = [thread for thread in self._threads if thread.is_alive()]
         waiting = sum(len(self._sources[each]) for each in self._pending.copy())
@@ -71,7 +72,7 @@ class Objects:
     def _compile(self, key: str) -> None:
         from ...compiler.codegen.objects import machine
 
-        self._code[key] = machine.object_code(self._sources[key], targets.host(), key == self._cold)
+        self._code[key] = machine.object_code(self._sources[key], targets.host(), key in self._cold)
 
     def _work(self) -> None:
         with suppress(Exception):  # IndexError once all are taken; `finish` meets any other again
@@ -81,10 +82,9 @@ class Objects:
     def finish(self, source: str, is_cold: bool) -> list[bytes]:
         """All objects, given the LLVM IR that calls the kernels."""
         key = hashlib.sha256(f"{targets.host()} {is_cold} {source}".encode()).hexdigest()
-        self._cold = key if is_cold else ""
         with native.compiler_lock:
             if not self.reuse(key):
-                self.add(key, source)
+                self.add(key, source, is_cold)
             self._work()
             self.__exit__()
             for key in self._sources:

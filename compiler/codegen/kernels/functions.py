@@ -27,7 +27,8 @@ class KernelModules(Protocol):
     def reuse(self, key: str) -> bool:
         """Whether its code exists already."""
 
-    def add(self, key: str, source: str) -> None: ...
+    def add(self, key: str, source: str, is_cold: bool = False) -> None:
+        """Code that `is_cold` need not be fast."""
 
 
 class KernelFunctions:

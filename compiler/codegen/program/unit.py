@@ -44,9 +44,12 @@ class Unit:
         self.suffix = ""  # of the names of the next function's entry points
         self.linkage = ""
 
-    def routine_name(self, target: Target, routine: Routine, bindings: Bindings) -> str:
+    def routine_name(
+        self, target: Target, routine: Routine, bindings: Bindings, is_cold: bool
+    ) -> str:
         """That of the routine's code, which takes the run's context last."""
-        described = f"{abi.symbol(routine)} {list(bindings.items())} {target}"
+        is_cold = is_cold and self._apart is not None
+        described = f"{abi.symbol(routine)} {list(bindings.items())} {target} {is_cold}"
         name = "routine_" + hashlib.sha256(described.encode()).hexdigest()[:40]
         if name in self._routine_names:
             return name
@@ -55,8 +58,9 @@ class Unit:
             routines = self._routines.setdefault(target, Routines(self.module, target, hot=True))
             routines.export(routine, name, bindings, raises=True, linkage="internal")
         elif not self._apart.reuse(name):
-            Routines(module := Module(), target, hot=True).export(routine, name, bindings, True)
-            self._apart.add(name, module.text())
+            routines = Routines(module := Module(), target, hot=not is_cold)
+            routines.export(routine, name, bindings, True)
+            self._apart.add(name, module.text(), is_cold)
         return name
 
     def place(self, value: Array) -> int:

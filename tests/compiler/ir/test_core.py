@@ -11,6 +11,7 @@ from tfnative.compiler.ir.manager import Dump, Hook, Pass, Timer, Verify, run_pa
 from tfnative.compiler.ir.parser import parse
 from tfnative.compiler.ir.printer import to_text
 from tfnative.compiler.ir.rewriter import Rules
+from tfnative.compiler.ir.structure import structure
 from tfnative.compiler.ir.verifier import verify
 from tfnative.compiler.ops import load_all
 from tfnative.errors import InternalError
@@ -213,3 +214,12 @@ def test_only_a_speculatable_op_may_pass_a_check(work, may_move):
     _, check, moved, _ = func.body
     with nullcontext() if may_move else pytest.raises(InternalError, match="under the guard"):
         run(func, [Verify()], idle=id, lift=lambda func: func.body.insert(moved, check))
+
+
+def test_a_default_that_is_spelt_out_leaves_the_structure_as_it_is():
+    def of_loop(more):
+        attributes = f'{{index = "i0", extent = 2, kind = "parallel"{more}}}'
+        body = '({ "loop.yield"() : () -> () })'
+        return structure(function(f'"loop.for"() {body} {attributes} : () -> ()').body)
+
+    assert of_loop("") == of_loop(", lanes = 0") != of_loop(", lanes = 2")

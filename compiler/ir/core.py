@@ -245,7 +245,19 @@ class Operation:
 
     def find(self, *kinds: type[Op]) -> list[Op]:
         """The operations of these kinds among this one and all inside it, in order."""
-        return [op for op in self.walk() if isinstance(op, kinds)]
+        found = [self] if isinstance(self, kinds) else []
+        for region in self.regions:
+            region._gather(kinds, found)
+        return found
+
+    def dissolve(self) -> None:
+        """Undo the cycles in an op that nothing will look at again, which frees it at once."""
+        for region in self.regions:
+            for op in region:
+                op.dissolve()
+            region.args, region.first, region.last = [], None, None
+        self.__dict__, self.results, self.regions = {}, [], []
+        self._operands, self._replaced, self.prev, self.next = (), None, None, None
 
     def clone(self, mapping: dict[Value, Value]) -> Self:
         """A deep copy whose operands go through `mapping`, which learns the new values."""
@@ -325,7 +337,17 @@ class Block:
 
     def find(self, *kinds: type[Op]) -> list[Op]:
         """The operations of these kinds, at any depth, in order."""
-        return [op for op in self.walk() if isinstance(op, kinds)]
+        self._gather(kinds, found := list[Op]())
+        return found
+
+    def _gather(self, kinds: tuple[type[Op], ...], found: list[Any]) -> None:
+        op = self.first
+        while op is not None:
+            if isinstance(op, kinds):
+                found.append(op)
+            for region in op.regions:
+                region._gather(kinds, found)
+            op = op.next
 
     def add_arg(self, type: Type) -> Value:
         self.args.append(Value(type, self, len(self.args)))

@@ -17,41 +17,42 @@ _WORD = re.compile(r"\w+")
 
 def structure(body: Block, renamed: Mapping[str, str] | None = None) -> str:
     """A text of the ops in `body`, without its arguments' shapes. Symbols may be `renamed`."""
-
-    def text(item: Any) -> str:
-        match item:
-            case Expr() if renamed and not item.symbols.isdisjoint(renamed):
-                return _WORD.sub(lambda word: renamed.get(word[0], word[0]), item.text)
-            case str() if renamed:
-                return repr(renamed.get(item, item))
-            case tuple():
-                return f"({','.join(map(text, item))})"
-            case Type():
-                return item.dtype.name + (text(item.dims) if item.dims else "")
-            case np.ndarray():
-                return f"{item.dtype}{item.shape}{item.tobytes().hex()}"
-        return repr(item)
-
-    def add(block: Block) -> None:
-        for value in block.args:
-            numbers[value] = len(numbers)
-        parts.append(f"{{{[x.dtype.name for x in block.args]}")
-        for op in block:
-            parts.append(f"{op.name}{[numbers[x] for x in op.operands]}")
-            for name, value in sorted(op.attrs.items()):
-                if value is not getattr(type(op), name, op):  # a pass may have set the default
-                    parts.append(f"{name}={text(value)}")
-            for value in op.results:
-                numbers[value] = len(numbers)
-                parts.append(text(value.type))
-            for region in op.regions:
-                add(region)
-        parts.append("}")
-
-    numbers: dict[Value, int] = {}
-    parts: list[str] = []
-    add(body)
+    _describe(body, renamed or {}, {}, parts := list[str]())
     return " ".join(parts)
+
+
+def _describe(
+    block: Block, renamed: Mapping[str, str], numbers: dict[Value, int], parts: list[str]
+) -> None:
+    for value in block.args:
+        numbers[value] = len(numbers)
+    parts.append(f"{{{[x.dtype.name for x in block.args]}")
+    for op in block:
+        parts.append(f"{op.name}{[numbers[x] for x in op.operands]}")
+        for name, value in sorted(op.attrs.items()):
+            if value is not getattr(type(op), name, op):  # a pass may have set the default
+                parts.append(f"{name}={_text(value, renamed)}")
+        for value in op.results:
+            numbers[value] = len(numbers)
+            parts.append(_text(value.type, renamed))
+        for region in op.regions:
+            _describe(region, renamed, numbers, parts)
+    parts.append("}")
+
+
+def _text(item: Any, renamed: Mapping[str, str]) -> str:
+    match item:
+        case Type():
+            return item.dtype.name + (_text(item.dims, renamed) if item.dims else "")
+        case Expr() if not item.symbols.isdisjoint(renamed):
+            return _WORD.sub(lambda word: renamed.get(word[0], word[0]), item.text)
+        case str():
+            return repr(renamed.get(item, item))
+        case tuple():
+            return f"({','.join([_text(each, renamed) for each in item])})"
+        case np.ndarray():
+            return f"{item.dtype}{item.shape}{item.tobytes().hex()}"
+    return repr(item)
 
 
 def _nodes(op: Operation) -> dict[str, int]:

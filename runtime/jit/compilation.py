@@ -70,7 +70,7 @@ def compile_request(
             hook.before("codegen")
         return generate(func, target, request.timed, unit)
     finally:
-        func.erase()  # frees the constants now; the IR is full of cycles
+        func.dissolve()
 
 
 def lender(graph: GraphStore) -> Array | None:
@@ -96,12 +96,14 @@ def compile_entry(
             replace(given, stored=stored),
         )
         program = compile_request(graph, request, watched, targets.host(), hooks, unit)
+        objects.add_caller(program.source, program.is_cold)
+        native.collect_ir()
         pooled = CONSTANTS.intern(unit.pooled)
         weights = gather_weights(program.weights, program.interface.weight_bytes)
         for hook in hooks:
             hook.before("machine code")
         facts = {"interface": program.interface.to_json(), "variables": seen}
-        return CacheEntry(facts, objects.finish(program.source, program.is_cold), weights, pooled)
+        return CacheEntry(facts, objects.finish(), weights, pooled)
 
 
 def fingerprint(graph: GraphStore, request: Request) -> Iterator[bytes]:

@@ -31,7 +31,13 @@ if TYPE_CHECKING:
 
 _METH_FASTCALL = 0x80
 _SWITCH_SECONDS = 0.0002
+_YOUNG_OBJECTS = 20_000  # between two collections; a few megabytes
 _SIGNAL_SECONDS = 0.02  # how often a wait for the compiler looks for signals
+_COMPILER_MODULES = (
+    "...compiler.frontend.graphdef.importer",
+    "...passes.pipeline",
+    "...compiler.codegen.program.module",
+)
 
 
 class CompilerLock:
@@ -74,17 +80,23 @@ compiler_lock = CompilerLock()
 def busy_interpreter() -> Iterator[None]:
     """Python's settings during a compilation.
 
-    A thread that drives LLVM needs the GIL back after each of many short calls. A full garbage
-    collection would go through the whole IR, and find nothing.
+    A thread that drives LLVM needs the GIL back after each of many short calls. The IR stays in
+    the collector's middle generation, where `collect_ir` finds it.
     """
     interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
     sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
-    gc.set_threshold(*thresholds[:2], 1 << 30)
+    gc.set_threshold(thresholds[0] and max(thresholds[0], _YOUNG_OBJECTS), 1 << 30)
     try:
         yield
     finally:
         sys.setswitchinterval(interval)
         gc.set_threshold(*thresholds)
+
+
+def collect_ir() -> None:
+    """Free the cycles that passes have left, without going through the rest of the process."""
+    if gc.isenabled():
+        gc.collect(1)
 
 
 class _MethodDef(ctypes.Structure):
@@ -122,7 +134,11 @@ def link(
 
 
 def _compile_support() -> cache.CacheEntry:
+    """A process that has to compile this will compile a graph next. LLVM works on another thread
+    while the compiler's modules are imported.
+    """
     from ...compiler.native.language.translator import Routines
+    from .objects import Objects
 
     routines, handlers = Routines(Module(), targets.host()), python_signals
     own: tuple[Callable[..., Any], ...]
@@ -131,7 +147,11 @@ def _compile_support() -> cache.CacheEntry:
     for routine in (*library.SUPPORT, *own):
         routines.export(routine)
     exports = [abi.symbol(routine) for routine in (*library.SUPPORT, *own)]
-    return cache.CacheEntry(exports, [object_code(routines.module.text())], new_block(0))
+    with busy_interpreter(), Objects() as objects:
+        objects.add_caller(routines.module.text())
+        for name in _COMPILER_MODULES:
+            import_module(name, __package__)
+        return cache.CacheEntry(exports, objects.finish(), new_block(0))
 
 
 class Support:

@@ -79,12 +79,14 @@ class Objects:
             while True:
                 self._compile(self._pending.pop())
 
-    def finish(self, source: str, is_cold: bool) -> list[bytes]:
-        """All objects, given the LLVM IR that calls the kernels."""
+    def add_caller(self, source: str, is_cold: bool = False) -> None:
+        """The LLVM IR that calls the kernels."""
         key = hashlib.sha256(f"{targets.host()} {is_cold} {source}".encode()).hexdigest()
+        if not self.reuse(key):
+            self.add(key, source, is_cold)
+
+    def finish(self) -> list[bytes]:
         with native.compiler_lock:
-            if not self.reuse(key):
-                self.add(key, source, is_cold)
             self._work()
             self.__exit__()
             for key in self._sources:

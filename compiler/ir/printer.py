@@ -18,6 +18,7 @@ from .dims import Expr
 from .types import Elided, Type, tensor
 
 MAX_PRINTED = 64  # elements of a constant; larger ones are elided unless asked for
+MAX_PRINTED_STRING = 1024  # in a node's attribute; a longer one holds a file, such as StableHLO
 
 ELEMENT_NAMES = {each: f"!tf.{each.name}" for each in DType} | {
     DType.bool: "i1",
@@ -76,6 +77,11 @@ def _elements_text(array: Array) -> str:
     return str(value).lower()
 
 
+def _without_blob(value: Any) -> Any:
+    is_blob = isinstance(value, str) and len(value) > MAX_PRINTED_STRING
+    return Elided(tensor(DType.string, ())) if is_blob else value
+
+
 class Printer:
     """Numbers the values of one operation as it prints it."""
 
@@ -102,6 +108,8 @@ class Printer:
             self._block(region, indent)
             head = indent + ("})" if number == len(op.regions) - 1 else "}")
         if attrs := op.twin().attrs:  # without those that are set to their defaults
+            if op.name.startswith("tf.") and not self._constants:
+                attrs = {name: _without_blob(value) for name, value in attrs.items()}
             head += " " + self._dictionary(attrs)
         inputs = ", ".join(type_text(value.type) for value in op.operands)
         outputs = ", ".join(type_text(value.type) for value in op.results)

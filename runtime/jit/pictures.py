@@ -28,7 +28,7 @@ def _pillow() -> Any:
         return import_module("PIL.Image")
     except ImportError:
         raise FailedPreconditionError(
-            "decoding pictures needs Pillow; run: pip install 'tfnative[images]'"
+            "decoding pictures needs Pillow; run: pip install pillow"
         ) from None
 
 

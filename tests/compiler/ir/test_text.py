@@ -11,6 +11,7 @@ from tfnative.compiler.ir import Block, Operation, Trait, Type, dims, scalar, te
 from tfnative.compiler.ir.parser import parse
 from tfnative.compiler.ir.printer import MAX_PRINTED, to_text
 from tfnative.compiler.ir.types import Elided, HandleKind, Site
+from tfnative.compiler.ops import load_all
 from tfnative.errors import InvalidArgumentError
 from tfnative.protos.dtypes import DType
 from tfnative.protos.values import FunctionRef, PartialShape
@@ -102,6 +103,13 @@ def test_large_constants_are_left_out_unless_asked_for():
     op = Anything(value=value)
     assert parse(to_text(op)).attrs["value"] == Elided(tensor(DType.int32, value.shape))
     assert (parse(to_text(op, constants=True)).attrs["value"] == value).all()
+
+
+def test_a_module_of_stablehlo_is_left_out_unless_asked_for():
+    load_all()
+    op = parse(f'"tf.XlaCallModule"() {{module = "{"x" * 2000}"}} : () -> ()')
+    assert isinstance(parse(to_text(op)).attrs["module"], Elided)
+    assert parse(to_text(op, constants=True)).attrs["module"] == "x" * 2000
 
 
 def test_people_may_use_their_own_names_comments_and_splats():

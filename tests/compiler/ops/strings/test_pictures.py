@@ -82,6 +82,6 @@ def test_limits_and_a_missing_pillow(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setitem(sys.modules, "PIL.Image", None)
             pictures._pillow.cache_clear()
-            with pytest.raises(tn.errors.FailedPreconditionError, match=r"tfnative\[images\]"):
+            with pytest.raises(tn.errors.FailedPreconditionError, match="pip install pillow"):
                 t.ours.run(y, {"x": small})
         assert t.ours.run(y, {"x": small}).shape == (9, 7, 1)

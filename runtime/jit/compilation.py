@@ -103,7 +103,8 @@ def compile_entry(
         for hook in hooks:
             hook.before("machine code")
         facts = {"interface": program.interface.to_json(), "variables": seen}
-        return CacheEntry(facts, objects.finish(), weights, pooled)
+        with native.compiler_lock:
+            return CacheEntry(facts, objects.finish(), weights, pooled)
 
 
 def fingerprint(graph: GraphStore, request: Request) -> Iterator[bytes]:

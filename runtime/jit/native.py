@@ -24,6 +24,7 @@ from ...compiler.native.python import host as python_host
 from ...compiler.native.python import signals as python_signals
 from .. import forking, signals
 from . import cache, host
+from .objects import Objects
 from .weights import new_block
 
 if TYPE_CHECKING:
@@ -138,7 +139,6 @@ def _compile_support() -> cache.CacheEntry:
     while the compiler's modules are imported.
     """
     from ...compiler.native.language.translator import Routines
-    from .objects import Objects
 
     routines, handlers = Routines(Module(), targets.host()), python_signals
     own: tuple[Callable[..., Any], ...]

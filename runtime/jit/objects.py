@@ -14,7 +14,7 @@ from typing import Self
 
 from ...compiler import targets
 from ..cores import available_cores
-from . import cache, native
+from . import cache
 
 MAX_REMEMBERED = 2048  # objects in this process, of a few kilobytes each; the oldest makes room
 MAX_THREADS = 8  # each takes about 10 MB
@@ -86,15 +86,15 @@ class Objects:
             self.add(key, source, is_cold)
 
     def finish(self) -> list[bytes]:
-        with native.compiler_lock:
-            self._work()
-            self.__exit__()
-            for key in self._sources:
-                if not self._code[key]:
-                    self._compile(key)
-            _remembered.update(self._code)
-            for old in list(_remembered)[:-MAX_REMEMBERED]:
-                del _remembered[old]
+        """The caller holds the compiler's lock."""
+        self._work()
+        self.__exit__()
+        for key in self._sources:
+            if not self._code[key]:
+                self._compile(key)
+        _remembered.update(self._code)
+        for old in list(_remembered)[:-MAX_REMEMBERED]:
+            del _remembered[old]
         if self._folder and cache.is_same_release():
             for key in self._sources:
                 cache.write_object(self._folder, cache.key([key.encode()]), self._code[key])

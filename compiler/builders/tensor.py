@@ -218,15 +218,15 @@ class Tensor:
     # Elementwise
 
     def cast(self, dtype: DType) -> Tensor:
-        if dtype is not self.dtype and float8.FORMATS.keys() & {self.dtype, dtype}:
-            wide: Tensor = float8.decoded(self) if self.dtype in float8.FORMATS else self
-            if dtype not in float8.FORMATS:
-                return wide.cast(dtype)
-            narrow: Tensor = float8.encoded(wide.cast(DType.float32), dtype)
+        if dtype is self.dtype:
+            return self
+        if self.dtype in float8.FORMATS:
+            wide: Tensor = float8.decoded(self)
+            return wide.cast(dtype)
+        if dtype in float8.FORMATS:
+            narrow: Tensor = float8.encoded(self.cast(DType.float32), dtype)
             return narrow
-        return (
-            self if dtype is self.dtype else self.builder.prim(prim.conversion("cast", dtype), self)
-        )
+        return self.builder.prim(prim.conversion("cast", dtype), self)
 
     def bitcast(self, dtype: DType) -> Tensor:
         op = prim.conversion("bitcast", dtype)

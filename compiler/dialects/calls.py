@@ -46,3 +46,7 @@ class Update(Call, state.Change, name="state.call", operands=MANY, traits=Trait.
 
 def prints(op: Operation) -> bool:
     return isinstance(op, Effect) and op.routine == "printing.show"
+
+
+def fails(op: Operation | None) -> bool:
+    return isinstance(op, Effect) and op.routine == "printing.fail"

@@ -29,9 +29,8 @@ def _describe(
     parts.append(f"{{{[x.dtype.name for x in block.args]}")
     for op in block:
         parts.append(f"{op.name}{[numbers[x] for x in op.operands]}")
-        for name, value in sorted(op.attrs.items()):
-            if value is not getattr(type(op), name, op):  # a pass may have set the default
-                parts.append(f"{name}={_text(value, renamed)}")
+        for name, value in sorted(op.twin().attrs.items()):  # a pass may have set a default
+            parts.append(f"{name}={_text(value, renamed)}")
         for value in op.results:
             numbers[value] = len(numbers)
             parts.append(_text(value.type, renamed))

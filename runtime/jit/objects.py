@@ -59,7 +59,8 @@ class Objects:
 
     def add(self, key: str, source: str, is_cold: bool = False) -> None:
         self._sources[key] = source
-        self._cold |= {key} if is_cold else set()
+        if is_cold:
+            self._cold.add(key)
         self._pending.append(key)
         self._threads = [thread for thread in self._threads if thread.is_alive()]
         waiting = sum(len(self._sources[each]) for each in self._pending.copy())

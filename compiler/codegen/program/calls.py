@@ -65,12 +65,6 @@ def span_of(frame: StackFrame, x: Value, item_bytes: int = 0) -> Reg:
     return span(frame, frame.buffers[x], length)
 
 
-def _writes_an_error(op: Operation) -> bool:
-    """Whether its branch ends by failing with a message."""
-    last = op.block.terminator.prev
-    return isinstance(last, calls.Call) and last.routine == "printing.fail"
-
-
 def call(
     frame: StackFrame,
     op: Operation,
@@ -79,7 +73,8 @@ def call(
     bindings: types.Bindings | None = None,
 ) -> Reg:
     """The run ends if the routine raises an error."""
-    name = frame.routine_name(routine, bindings or {}, _writes_an_error(op))
+    is_cold = calls.fails(op.block.terminator.prev)  # its branch only writes an error's message
+    name = frame.routine_name(routine, bindings or {}, is_cold)
     result = types.signature_of(routine, bindings or {}).result.llvm
     found = frame.f.call(name, [*args, frame.context.pointer], result)
     frame.fail_if(frame.context["error"].ne(0), op, InternalError.__name__, "")

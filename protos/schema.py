@@ -18,7 +18,7 @@ Message: TypeAlias = Any
 PACKAGE = "tfnative"
 
 # A field is "number name type". `type[]` repeats, `key>value` is a map, `type|group` is a member
-# of a oneof. A nested message comes after its parent.
+# of a oneof, and `type=value` has a default, as in proto2. A nested message comes after its parent.
 MESSAGES = {
     # Tensors
     "TensorShapeProto": "2 dim TensorShapeProto.Dim[], 3 unknown_rank bool",
@@ -228,7 +228,7 @@ ENUMS = {
 }
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_FIELD = re.compile(r"(\d+) (\w+) (?:(\w+)>)?([\w.]+)(\[\])?(?:\|(\w+))?")
+_FIELD = re.compile(r"(\d+) (\w+) (?:(\w+)>)?([\w.]+)(\[\])?(?:\|(\w+))?(?:=([^,]+))?")
 
 
 def _add_field(message: Message, number: int, name: str, kind: str, enums: Set[str]) -> Message:
@@ -242,7 +242,7 @@ def _add_field(message: Message, number: int, name: str, kind: str, enums: Set[s
 
 
 def _add_fields(message: Message, path: str, fields: str, enums: Set[str]) -> None:
-    for number, name, key, kind, repeated, group in _FIELD.findall(fields):
+    for number, name, key, kind, repeated, group, default in _FIELD.findall(fields):
         if key:
             entry = message.nested_type.add(name=name.title().replace("_", "") + "Entry")
             entry.options.map_entry = True
@@ -252,6 +252,8 @@ def _add_fields(message: Message, path: str, fields: str, enums: Set[str]) -> No
         field = _add_field(message, int(number), name, kind, enums)
         if key or repeated:
             field.label = _Field.LABEL_REPEATED
+        if default:
+            field.default_value = default
         if group:  # no message has more than one oneof
             if not message.oneof_decl:
                 message.oneof_decl.add(name=group)
@@ -270,9 +272,8 @@ def define(
     file_name: str, messages: Mapping[str, str], enums: Mapping[str, tuple[str, str]]
 ) -> None:
     """Add tables like `MESSAGES` and `ENUMS` to the pool. They may use what is in it already."""
-    file = descriptor_pb2.FileDescriptorProto(
-        name=file_name, package=PACKAGE, syntax="proto3", dependency=_FILES
-    )
+    file = descriptor_pb2.FileDescriptorProto(name=file_name, package=PACKAGE, dependency=_FILES)
+    file.syntax = "proto2" if any("=" in fields for fields in messages.values()) else "proto3"
     scopes: dict[str, Message] = {"": file}
     enum_names = {*ENUMS, *enums}
     for path, fields in messages.items():

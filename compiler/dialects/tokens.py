@@ -18,5 +18,7 @@ IN_WORD, WHITE_SPACE, PUNCTUATION = range(3)
 
 # SentencePiece's own numbers for its algorithms, and one for tensorflow-text's fast form.
 UNIGRAM, BYTE_PAIRS, WORDS, CHARACTERS, FAST_UNIGRAM = range(1, 6)
-ADDS_PREFIX, ADDS_SUFFIX, TRIMS, ESCAPES = 1, 2, 4, 8  # what its normaliser does with spaces
+
+# What rules of rewriting do with spaces, and whether they make each malformed byte U+FFFD.
+ADDS_PREFIX, ADDS_SUFFIX, TRIMS, ESCAPES, REPAIRS = 1, 2, 4, 8, 16
 SPACE = "▁".encode()  # what an escaped space is

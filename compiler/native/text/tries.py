@@ -1,13 +1,20 @@
-"""Searches the tries that `dialects/tokens.py` describes, and rewrites text by them."""
+"""Searches the tries that `dialects/tokens.py` describes, and rewrites text by them.
+
+Rules of rewriting are a bundle: a trie, the strings that its values number, the byte that each
+plain one becomes, a trie of the symbols that stay as they are, their flags, and the value of a NUL.
+"""
 
 from __future__ import annotations
 
-from ...dialects.tokens import LABEL_BITS
+from ...dialects.tokens import ADDS_PREFIX, ADDS_SUFFIX, ESCAPES, LABEL_BITS, REPAIRS, SPACE, TRIMS
 from .. import heap
 from ..batches import by_rows
 from ..heap import Vector
 from ..language.subset import I32, Span
+from ..ops.unicode import next_utf8
 from .lookups import section, text_number, text_section
+
+_KEYS, _BOUNDS, _LETTERS, _PLAIN, _SYMBOLS, _FLAGS, _FOR_NUL = range(7)
 
 
 def child(trie: Span[I32], node: int, byte: int) -> int:
@@ -46,58 +53,71 @@ def find(strings: Span[bytes], trie: Span[I32], found: Span[I32], default: int) 
         found[number] = value if value >= 0 else default
 
 
-def replacement(rules: Span[I32], number: int) -> bytes:
-    """Rules are a bundle: a trie, the strings that its values number, and `plain_byte`'s table."""
-    return text_number(section(rules, 1), text_section(rules, 2), number)
-
-
-def plain_byte(table: Span[I32], text: bytes, at: int) -> int:
-    """The one byte that an ASCII character becomes if no other kind follows it, or else -1."""
-    return table[text[at]] if text[min(at + 1, len(text) - 1)] < 0x80 else -1
-
-
 def _write_plain(table: Span[I32], text: bytes, start: int) -> int:
-    """Gives where the plain bytes end."""
+    """A plain byte is ASCII, as the next is, and becomes one byte. Gives where those end."""
     target, at = heap.extend(len(text) - start) + -start, start
-    while at < len(text):
-        byte = plain_byte(table, text, at)
-        if byte < 0:
-            break
-        target[at], at = byte, at + 1
+    while at < len(text) and table[text[at]] >= 0 and text[min(at + 1, len(text) - 1)] < 0x80:
+        target[at], at = table[text[at]], at + 1
     heap.shorten(len(text) - at)
     return at
 
 
-@by_rows("strings found splits", 30, 10)
+def _replacement(rules: Span[I32], text: bytes, at: int) -> tuple[bytes, int]:
+    """What the text from `at` on starts with once it is rewritten, and where that ends in it."""
+    value, end = longest(section(rules, _SYMBOLS), 0, text, at)
+    if value >= 0:
+        return text[at:end], end
+    keys, for_nul = section(rules, _KEYS), section(rules, _FOR_NUL)[0]
+    value, end = longest(keys, 0, text, at) if text[at] else (for_nul, at + 1)
+    if value >= 0:
+        return text_number(section(rules, _BOUNDS), text_section(rules, _LETTERS), value), end
+    code, end = next_utf8(text, at) if section(rules, _FLAGS)[0] & REPAIRS else (0, at + 1)
+    return (text[at:end], end) if code >= 0 else ("\ufffd".encode(), at + 1)
+
+
+def _write(text: bytes, offsets: Vector[int], source: int, gives_offsets: int) -> None:
+    for byte in text:
+        heap.write_byte(byte)
+        if gives_offsets:
+            offsets.append(source)
+
+
+@by_rows("strings found splits", 30, 25)
 def rewrite(
     strings: Span[bytes],
     rules: Span[I32],
     found: Span[bytes],
     splits: Span[int],
     offsets: Vector[int],
-    for_nul: int,
     gives_offsets: int,
 ) -> int:
-    """Replaces each longest key. A NUL, which is in none, has the value `for_nul`.
-
-    The offsets are the source of each byte of a result, and of its end.
-    """
-    trie, splits[0] = section(rules, 0), 0
+    """Replaces each longest key. The offsets are the source of each new byte, and of the end."""
+    flags, splits[0] = section(rules, _FLAGS)[0], 0
+    space, trims = SPACE if flags & ESCAPES else b" ", bool(flags & TRIMS)
     for number, text in enumerate(strings):
-        at = 0
-        while True:
-            start, at = at, _write_plain(section(rules, 3), text, at)
-            for each in range(start, at * gives_offsets):
-                offsets.append(each)
-            if at == len(text):
-                break
-            value, end = longest(trie, 0, text, at) if text[at] else (for_nul, at + 1)
-            written = replacement(rules, value) if value >= 0 else text[at : at + 1]
-            heap.write(written)
-            for _ in range(len(written) * gives_offsets):
-                offsets.append(at)
-            at = max(end, at + 1)
+        at, has_begun, skips_space = 0, False, trims
+        while at < len(text):
+            piece, end = _replacement(rules, text, at)
+            if not has_begun and not (trims and piece == b" "):
+                _write(space if flags & ADDS_PREFIX else b"", offsets, at, gives_offsets)
+                has_begun = True
+            while skips_space and piece and piece[0] == ord(" "):
+                piece = piece[1:]
+            for k, byte in enumerate(piece):
+                _write(space if byte == ord(" ") else piece[k : k + 1], offsets, at, gives_offsets)
+                skips_space = trims and byte == ord(" ")
+            at = _write_plain(section(rules, _PLAIN), text, end) if has_begun else end
+            for source in range(end, at * gives_offsets):
+                offsets.append(source)
+            skips_space &= at == end
+        while trims and heap.pending()[-len(space) :] == space:
+            heap.shorten(len(space))
+            if gives_offsets:
+                offsets.count -= len(space)
+                at = offsets.items.data[offsets.count]
+        if has_begun and flags & ADDS_SUFFIX:
+            _write(space, offsets, at, gives_offsets)
         if gives_offsets:
-            offsets.append(len(text))
+            offsets.append(at)
         found[number], splits[number + 1] = heap.finish(), offsets.count
     return offsets.count

@@ -10,56 +10,49 @@ from ....protos.dtypes import Array
 from ....protos.errors import InvalidArgumentError
 
 
+def require(condition: object, fault: str, what: str) -> None:
+    if not condition:
+        raise InvalidArgumentError(f"{what} is damaged: {fault}; export the model again")
+
+
 class Table:
-    """The root table, unless it starts at `place`. `what` names the buffer in errors."""
+    """The one that the offset at `place` leads to. `what` names the buffer in errors."""
 
-    def __init__(self, data: bytes, what: str, place: int | None = None) -> None:
+    def __init__(self, data: bytes, what: str, place: int = 0) -> None:
         self._data, self.what = data, what
-        self._place = self._target(0) if place is None else place
-        start = self._place - self._number(self._place, "<i4")
-        self._offsets = self._items(start, "<u2", self._number(start, "<u2") // 2)[2:].tolist()
+        place += self._items(place, "<u4").item()
+        start = place - self._items(place, "<i4").item()
+        offsets = self._items(start, "<u2", self._items(start, "<u2").item() // 2)[2:].tolist()
+        self._places = {number: place + offset for number, offset in enumerate(offsets) if offset}
 
-    def require(self, condition: object, fault: str) -> None:
-        if not condition:
-            raise InvalidArgumentError(f"{self.what} is damaged: {fault}; export the model again")
-
-    def _items(self, place: int, dtype: str, count: int) -> Array:
+    def _items(self, place: int, dtype: str, count: int = 1) -> Array:
         fits = 0 <= place <= len(self._data) - count * np.dtype(dtype).itemsize
-        self.require(fits, "a field lies outside its flatbuffer")
+        require(fits, "a field lies outside its flatbuffer", self.what)
         return np.frombuffer(self._data, dtype, count, place)
 
-    def _number(self, place: int, dtype: str) -> Any:
-        return self._items(place, dtype, 1).item()
-
-    def _target(self, place: int) -> int:
-        return place + int(self._number(place, "<u4"))
-
-    def _field(self, number: int) -> int:
-        """Where it lies, or 0 if it is absent."""
-        offset = self._offsets[number] if number < len(self._offsets) else 0
-        return offset and self._place + int(offset)
-
-    def _vector_at(self, place: int, dtype: str) -> Array:
-        start = self._target(place)
-        return self._items(start + 4, dtype, self._number(start, "<u4"))
+    def _vector_at(self, place: int, dtype: str) -> tuple[Array, int]:
+        """With where its items start."""
+        start = place + self._items(place, "<u4").item() + 4
+        return self._items(start, dtype, self._items(start - 4, "<u4").item()), start
 
     def scalar(self, number: int, dtype: str = "<i4", default: int = 0) -> Any:
-        return self._number(place, dtype) if (place := self._field(number)) else default
+        return self._items(place, dtype).item() if (place := self._places.get(number)) else default
 
     def vector(self, number: int, dtype: str) -> Array:
-        place = self._field(number)
-        return self._vector_at(place, dtype) if place else np.zeros(0, dtype)
+        place = self._places.get(number)
+        return self._vector_at(place, dtype)[0] if place else np.zeros(0, dtype)
 
     def string(self, number: int) -> bytes:
         return self.vector(number, "u1").tobytes()
 
     def strings(self, number: int) -> list[bytes]:
-        count = len(self.vector(number, "<u4"))
-        start = self._target(self._field(number)) + 4
-        found = [self._vector_at(start + 4 * k, "u1") for k in range(count)]
-        self.require(sum(map(len, found)) <= len(self._data), "its strings overlap")
+        require(number in self._places, "it has no vocabulary", self.what)
+        offsets, start = self._vector_at(self._places[number], "<u4")
+        found = [self._vector_at(start + 4 * k, "u1")[0] for k in range(len(offsets))]
+        require(sum(map(len, found)) <= len(self._data), "its strings overlap", self.what)
         return [each.tobytes() for each in found]
 
-    def table(self, number: int) -> Table | None:
-        place = self._field(number)
-        return Table(self._data, self.what, self._target(place)) if place else None
+    def inner_vector(self, number: int, dtype: str) -> Array:
+        """The first field of a table in this one."""
+        place = self._places.get(number)
+        return Table(self._data, self.what, place).vector(0, dtype) if place else np.zeros(0, dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from ....protos.dtypes import Array, DType
 from ....protos.errors import InvalidArgumentError
 from ...builders.builder import Builder
-from ...builders.calls import Argument, call
+from ...builders.calls import call
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...dialects.tokens import JOINS_NEXT, JOINS_PREVIOUS, MAPPING_SHIFT, MAX_SECONDS, MAY_CHANGE
@@ -49,11 +49,13 @@ def _form(name: str) -> Array:
     return lookups.bundle(*tables, *np.array(keyed).reshape(-1, 2).T)
 
 
-def rewritten(routine: str, x: Tensor, table: Array, *more: Argument) -> list[Tensor]:
-    """The strings, and the splits and values of their offsets, if the last argument asks."""
+def rewritten(
+    x: Tensor, table: Array, gives_offsets: bool = False, routine: str = "tries.rewrite"
+) -> list[Tensor]:
+    """The strings, and the splits and values of their offsets."""
     count = (b := Builder.of(x)).assumptions.fresh()
     gives = (STRING, x.shape), (INT64, [x.size + 1]), (INT64, [count])
-    return call(b, routine, x, b.constant(table), *more, gives=gives, sizes=[count])
+    return call(b, routine, x, b.constant(table), gives_offsets, gives=gives, sizes=[count])
 
 
 def sources(mapped: list[Tensor], row: Tensor, offsets: Tensor) -> Tensor:
@@ -64,12 +66,12 @@ def sources(mapped: list[Tensor], row: Tensor, offsets: Tensor) -> Tensor:
 
 def _normalized(x: Tensor, name: str, gives_offsets: bool = False) -> list[Tensor]:
     form = _form(option("normalization_form", name.upper(), _FORMS))
-    return rewritten("normalization.normalize", x, form, gives_offsets)
+    return rewritten(x, form, gives_offsets, "normalization.normalize")
 
 
 @op("CaseFoldUTF8", MAPS)
 def case_fold(b: Builder, x: Tensor) -> Tensor:
-    return rewritten("normalization.normalize", x, _form(_FOLDED), False)[0]
+    return rewritten(x, _form(_FOLDED), routine="normalization.normalize")[0]
 
 
 @op("NormalizeUTF8", MAPS)
@@ -100,17 +102,18 @@ def find_source_offsets(b: Lowering, x: Tensor, offsets: Tensor, splits: Tensor)
 
 
 @lru_cache(4)
-def _bert_rules(data: bytes) -> tuple[Array, int]:
+def _bert_rules(data: bytes) -> Array:
     model = flatbuffers.Table(data, "the normaliser's model")
     pool = model.string(3)
 
     def replacement(value: int) -> bytes | None:
         start, size = divmod(value % _IS_CHANGED, 1 << _LENGTH_BITS)
-        model.require(not value & _IS_CHANGED or start + size <= len(pool), "a string is cut off")
+        fits = not value & _IS_CHANGED or start + size <= len(pool)
+        flatbuffers.require(fits, "a string is cut off", model.what)
         return pool[start : start + size] if value & _IS_CHANGED else None
 
-    trie, nul = tries.from_darts(model.vector(1, "<u4"), model.what), replacement(model.scalar(2))
-    return lookups.bundle(*tries.rules(trie, replacement, nul or b"")), -1 if nul is None else 0
+    trie = tries.from_darts(model.vector(1, "<u4"), model.what)
+    return tries.rules(trie, replacement, nul=model.scalar(2))
 
 
 @op(
@@ -123,7 +126,7 @@ def bert_normalize(
 ) -> list[Tensor]:
     b.require_rank(x, 1, "the input")
     rules = _bert_rules(b.contents(model, "the normaliser's model").tobytes())
-    found, splits, offsets = rewritten("tries.rewrite", x, *rules, get_offsets)
+    found, splits, offsets = rewritten(x, rules, get_offsets)
     return [found, offsets, splits]
 
 

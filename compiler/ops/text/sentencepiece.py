@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ....protos import errors, saver
@@ -19,7 +21,7 @@ from ..strings import regex
 from ..strings.numbers import concatenated
 from . import flatbuffers, piece_models, tries
 from .normalization import rewritten, sources
-from .piece_models import Model
+from .piece_models import WHAT, Model
 from .splitters import slices, tokenized
 from .wordpiece import detokenized
 
@@ -31,7 +33,6 @@ _TOKENIZE = (
 )
 _WITH_OFFSETS = ", output_offset_starts: int64, output_offset_limits: int64"
 _DEFAULTS = "; out_type=int32, Tsplits=int64"
-_NORMALIZE = "sentencepiece.normalize"
 _BLANK = r"[ \t\r\n]"  # to the fast form
 
 
@@ -51,7 +52,7 @@ def _model(b: Lowering, handle: Tensor) -> Model:
     return found
 
 
-def _marks(b: Builder, ids: tuple[int, int], wanted: list[Tensor]) -> list[Dim]:
+def _marks(b: Builder, ids: Sequence[int], wanted: list[Tensor]) -> list[Dim]:
     """The id to put before each row and the one after it, or -1."""
     return [b.integer(flag) * (mark + 1) - 1 for mark, flag in zip(ids, wanted, strict=False)]
 
@@ -88,9 +89,9 @@ def tokenize_with_offsets(
     for mark, flag in zip(model.marks, wanted, strict=True):
         message = "the model has no piece to start or end a text with, so none can be added"
         b.require(~flag | (mark >= 0), message, error=errors.InternalError)
-    normal, mapped = (rewritten(_NORMALIZE, x, model.encoder[0], flag) for flag in (False, True))
-    marks = _marks(b, model.marks, wanted)
-    splits, found, *bounds = _encoded(normal[0], *model.encoder, marks)
+    (rules, bundle, scores), marks = model.encoder, _marks(b, model.marks, wanted)
+    normal, mapped = rewritten(x, rules), rewritten(x, rules, True)
+    splits, found, *bounds = _encoded(normal[0], bundle, scores, marks)
     row = rows.coordinates(splits, found.size)[0].at(0, 1)
     is_mark = found.eq(marks[0]) | found.eq(marks[1])
     offsets = [is_mark.select(0, sources(mapped, row, y)) for y in bounds]
@@ -153,8 +154,7 @@ def detokenize(b: Lowering, handle: Tensor, x: Tensor, splits: Tensor, *flags: T
         forms = [is_foreign.select(x, form) for form in forms]
     is_byte = b.constant(np.array(model.kinds) == piece_models.BYTE).gather(ids)
     found = detokenized(forms, splits, is_byte)
-    rules = model.denormalizer
-    return found if rules is None else rewritten(_NORMALIZE, found, rules, False)[0]
+    return found if model.denormalizer is None else rewritten(found, model.denormalizer)[0]
 
 
 @op(
@@ -163,10 +163,10 @@ def detokenize(b: Lowering, handle: Tensor, x: Tensor, splits: Tensor, *flags: T
 )
 def fast_tokenize(b: Builder, data: Tensor, x: Tensor, *inputs: Tensor) -> list[Tensor]:
     """It ignores the options for sampling."""
-    model = piece_models.load_fast(b.contents(data, "the SentencePiece model").tobytes())
+    model = piece_models.load_fast(b.contents(data, WHAT).tobytes())
     if model.adds_prefix:
         x = x.eq(text(b, "").reshape(())).select(x, concatenated(b, " ", x))
-    x = rewritten("tries.rewrite", x, model.rules, -1, False)[0]
+    x = rewritten(x, model.rules)[0]
     steps = [(f"{_BLANK}+$", ""), (f"{_BLANK}{{2,}}", " ")] * model.trims
     if model.escapes:
         steps = [*steps[:1], (_BLANK + "+" * model.trims, SPACE.decode())]
@@ -185,10 +185,9 @@ def fast_tokenize(b: Builder, data: Tensor, x: Tensor, *inputs: Tensor) -> list[
     "sp_model: uint8, input_values: int32, input_splits: Tsplits -> output: string; Tsplits=int64",
 )
 def fast_detokenize(b: Builder, data: Tensor, ids: Tensor, splits: Tensor) -> Tensor:
-    what = "the SentencePiece model"
-    model = flatbuffers.Table(b.contents(data, what).tobytes(), what)
+    model = flatbuffers.Table(b.contents(data, WHAT).tobytes(), WHAT)
     pieces = [piece.partition(b"\0")[0] for piece in model.strings(2)]
-    model.require(pieces and not model.scalar(0, "u1"), "it is not for decoding")
+    flatbuffers.require(pieces and not model.scalar(0, "u1"), "it is not for decoding", WHAT)
     b.require_indices(ids := ids - model.scalar(1), len(pieces), "token id")
     opening = [x.removeprefix(b" ") for x in pieces] if model.scalar(5, "?") else pieces
     return detokenized([text(b, *form).gather(ids) for form in (opening, pieces)], splits)

@@ -11,9 +11,11 @@ from ....protos.dtypes import Array
 from ....protos.errors import InvalidArgumentError
 from ...dialects.tokens import LABEL_BITS, NO_LABEL
 from ..strings import lookups
+from .flatbuffers import require
 
 _BLOCK, _VALUE = 256, -1
 MAX_NODES = 1 << 31 - LABEL_BITS
+NO_KEYS = np.tile([NO_LABEL, -1], (_BLOCK, 1))
 
 
 def _nodes(bases: Array, labels: Array, values: Array) -> Array:
@@ -56,33 +58,33 @@ def from_darts(units: Array, what: str) -> Array:
     units = np.pad(units, (0, -len(units) % _BLOCK if len(units) else _BLOCK), constant_values=-1)
     is_value = units >> 31 != 0
     bases = np.where(is_value, 0, np.arange(len(units)) ^ (units >> 10 << (units >> 6 & 8)))
-    if bases.max() >= len(units):
-        raise InvalidArgumentError(f"{what} is damaged: a node of its trie lies outside it")
+    require(bases.max() < len(units), "a node of its trie lies outside it", what)
     values = np.where(~is_value & (units & 256 != 0), units[bases] & 0x7FFFFFFF, -1)
     return _nodes(bases, np.where(is_value, NO_LABEL, units & 255), values)
 
 
-def ascii_children(trie: Array, node: int) -> Array:
+def _ascii_children(trie: Array, node: int) -> Array:
     """The child for each byte below 128, or 0."""
     slots = trie[node, 0] >> LABEL_BITS ^ np.arange(128)
     return np.where(trie[slots, 0] % (1 << LABEL_BITS) == np.arange(128), slots, 0)
 
 
-def rules(trie: Array, replacement: Callable[[int], bytes | None], *more: bytes) -> list[Any]:
-    """The sections for `tries.rewrite`. The strings in `more` have the numbers from 0 on."""
-    values, places = np.unique(trie[:, 1], return_inverse=True)
+def rules(
+    trie: Array,
+    replacement: Callable[[int], bytes | None],
+    flags: int = 0,
+    symbols: Array = NO_KEYS,
+    nul: int = -1,
+) -> Array:
+    """The bundle for `tries.rewrite`. `nul` is the value of a NUL, which is in no key."""
+    values, places = np.unique(np.append(trie[:, 1], nul), return_inverse=True)
     found = [replacement(value) if value >= 0 else None for value in values.tolist()]
-    numbers = np.array([-1 if x is None else len(more) + k for k, x in enumerate(found)])
-    strings = lookups.texts([*more, *(each or b"" for each in found)])
-    trie = np.stack([trie[:, 0], numbers[places]], 1)
-    plain = np.full(256, -1)
-    for byte, node in enumerate(ascii_children(trie, 0)):
-        written = found[trie[node, 1] - len(more)] if trie[node, 1] >= 0 else bytes([byte])
-        if (
-            byte
-            and written
-            and len(written) == 1
-            and not (node and ascii_children(trie, node).any())
-        ):
+    numbers = np.array([-1 if x is None else k for k, x in enumerate(found)])[places]
+    plain, is_symbol = np.full(256, -1), _ascii_children(symbols, 0)
+    for byte, node in enumerate(_ascii_children(trie, 0)):
+        written = found[places[node]] if numbers[node] >= 0 else bytes([byte])
+        is_alone = byte and not is_symbol[byte] and not (node and _ascii_children(trie, node).any())
+        if is_alone and written and len(written) == 1 and not (flags and written == b" "):
             plain[byte] = written[0]
-    return [trie, *strings, plain]
+    keys, strings = np.c_[trie[:, 0], numbers[:-1]], lookups.texts([x or b"" for x in found])
+    return lookups.bundle(keys, *strings, plain, symbols, flags, numbers[-1])

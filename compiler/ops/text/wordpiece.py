@@ -22,6 +22,7 @@ from . import flatbuffers, tries
 from .splitters import tokenized
 
 STRING, INT64 = DType.string, DType.int64
+_WHAT = "the WordPiece model"
 # The fields of the fast form's flatbuffer that are read here.
 _TRIE, _, _, _SUFFIX_ROOT, _MAX_BYTES, _INDICATOR, _UNKNOWN, _UNKNOWN_ID, _OWN_PIECES = range(9)
 _END_TO_END, _DETOKENIZES, _VOCABULARY, _IS_SUFFIX = range(10, 14)
@@ -69,17 +70,17 @@ def tokenize(
 
 @lru_cache(4)
 def _model(data: bytes) -> flatbuffers.Table:
-    return flatbuffers.Table(data, "the WordPiece model")
+    return flatbuffers.Table(data, _WHAT)
 
 
 @lru_cache(4)
 def _bundle(model: flatbuffers.Table) -> Array:
     """The longest match gives the same pieces as the model's failure links, so those go unread."""
-    trie = tries.from_darts(model.vector(_TRIE, "<u4"), model.what)
+    trie = tries.from_darts(model.vector(_TRIE, "<u4"), _WHAT)
     root, unknown = model.scalar(_SUFFIX_ROOT, "<u4"), model.scalar(_UNKNOWN_ID)
     own = model.vector(_OWN_PIECES, "<i4") if root else np.zeros(1, np.int32)
-    model.require(root < len(trie) and len(own), "it has no root for suffixes")
-    model.require(0 <= unknown < IS_SUFFIX >> ID_SHIFT, "it has no unknown token")
+    flatbuffers.require(root < len(trie) and len(own), "it has no root for suffixes", _WHAT)
+    flatbuffers.require(0 <= unknown < IS_SUFFIX >> ID_SHIFT, "it has no unknown token", _WHAT)
     kinds = np.zeros(characters.END, np.int8)
     if model.scalar(_END_TO_END, "?"):
         for start, stop in (*_MARKS, *characters.categories(characters.ICU_VERSION)["P"]):
@@ -96,7 +97,7 @@ def _bundle(model: flatbuffers.Table) -> Array:
     " output_row_splits: int64, start_values: int64, end_values: int64",
 )
 def fast_tokenize(b: Builder, x: Tensor, data: Tensor) -> list[Tensor]:
-    model = _model(b.contents(data, "the WordPiece model").tobytes())
+    model = _model(b.contents(data, _WHAT).tobytes())
     found = tokenized("wordpiece.by_trie", x, b.constant(_bundle(model)))
     splits, _, pieces, starts, ends = found
     marks = model.scalar(_UNKNOWN_ID), model.string(_INDICATOR), model.string(_UNKNOWN)
@@ -117,11 +118,11 @@ def detokenized(forms: list[Tensor], splits: Tensor, is_byte: Tensor | None = No
     "input_values: int32, input_row_splits: int64, wp_model: uint8 -> output_words: string",
 )
 def fast_detokenize(b: Builder, ids: Tensor, splits: Tensor, data: Tensor) -> Tensor:
-    model = _model(b.contents(data, "the WordPiece model").tobytes())
+    model = _model(b.contents(data, _WHAT).tobytes())
     if not model.scalar(_DETOKENIZES, "?"):
         raise FailedPreconditionError("build the tokenizer with support_detokenization=True")
     words, flags = model.strings(_VOCABULARY), model.vector(_IS_SUFFIX, "u1").tolist()
-    model.require(len(words) == len(flags) > 0, "its vocabulary is cut off")
+    flatbuffers.require(len(words) == len(flags) > 0, "its vocabulary is cut off", _WHAT)
     b.require_indices(ids, len(words), "token id")
     pairs, indicator = list(zip(words, flags, strict=True)), model.string(_INDICATOR)
     opening = text(b, *(indicator + word if is_suffix else word for word, is_suffix in pairs))

@@ -1,4 +1,4 @@
-"""Finds where tokens start and end, cuts them out, and trims and joins rows of them.
+"""Finds where tokens start and end, and cuts them out.
 
 Tokens are a table with three columns: a value, such as an id, and then the start and the end.
 """
@@ -10,8 +10,8 @@ from .. import heap
 from ..abi import SlotRecord
 from ..batches import by_rows
 from ..heap import Vector
-from ..language.subset import I32, U8, Ptr, Span, as_text, stack
-from ..ops.unicode import REPLACEMENT, before_nul, next_utf8, write_utf8
+from ..language.subset import I32, Ptr, Span, stack
+from ..ops.unicode import before_nul, next_utf8
 from .automata import automaton, searcher
 from .lookups import value_of
 
@@ -21,15 +21,20 @@ def add(found: Vector[int], value: int, start: int, end: int) -> None:
     token[0], token[1], token[2] = value, start, end
 
 
+@by_rows("strings splits", 10, 4)
 def slices(
-    strings: Span[bytes], splits: Span[int], starts: Span[int], ends: Span[int], found: Span[bytes]
+    strings: Span[bytes], splits: Span[int], tokens: Span[int], mark: bytes, found: Span[bytes]
 ) -> None:
+    """The text of each token, after the mark if its value is not 0."""
     for number, text in enumerate(strings):
         for at in range(splits[number], splits[number + 1]):
-            start, end = starts[at], ends[at]
+            start, end = tokens[3 * at + 1], tokens[3 * at + 2]
             if not 0 <= start <= end <= len(text):
                 raise InvalidArgumentError(f"the bytes {start} to {end} do not lie in {text!r}")
             found[at] = text[start:end]
+            if tokens[3 * at]:
+                heap.write(mark)
+                found[at] = heap.copied(found[at])
 
 
 @by_rows("strings splits", 50, 20)
@@ -91,68 +96,3 @@ def by_spaces(
             add(found, 0, start, at)
         splits[number + 1] = found.count // 3
     return found.count // 3
-
-
-def by_script(
-    scripts: Span[I32], skipped: Span[bool], rows: Span[int], splits: Span[int], found: Vector[int]
-) -> int:
-    """A token is a run of one script. Its value counts its characters, less those `skipped`."""
-    splits[0] = 0
-    for row in range(len(rows) - 1):
-        first, is_open = rows[row], False
-        for at in range(first, rows[row + 1]):
-            is_open = is_open and scripts[at] == scripts[at - 1]
-            if not skipped[at]:
-                if not is_open:
-                    add(found, 0, at - first, 0)
-                token, is_open = found.items.data + (found.count - 3), True
-                token[0], token[2] = token[0] + 1, at + 1 - first
-        splits[row + 1] = found.count // 3
-    return found.count // 3
-
-
-def round_robin(lengths: Span[int], kept: Span[int], segments: int, budget: int) -> None:
-    """How much stays of each segment in a row, if they take turns to spend the budget."""
-    for row in range(0, len(lengths), segments):
-        level, left, step = 0, max(budget, 0), 1
-        while step:
-            unfinished, step = 0, left
-            for length in Span(lengths.data + row, segments):
-                if length > level:
-                    unfinished, step = unfinished + 1, min(step, length - level)
-            step = min(step, left // unfinished) if unfinished else 0
-            level, left = level + step, left - step * unfinished
-        for at in range(row, row + segments):
-            extra = int(left > 0 and lengths[at] > level)
-            kept[at], left = min(lengths[at], level) + extra, left - extra
-
-
-@by_rows("splits found", 20, 30)
-def detokenize(
-    opening: Span[bytes],
-    following: Span[bytes],
-    is_byte: Span[bool],
-    splits: Span[int],
-    found: Span[bytes],
-    opens_once: int,
-) -> None:
-    """Each token has two forms. It is `opening` while its row's text is empty, or only once.
-
-    A token that `is_byte` gives U+FFFD, unless it forms a character with its neighbours.
-    """
-    window: Span[U8] = stack(4)
-    for row in range(len(found)):
-        at, stop = splits[row], splits[row + 1]
-        while at < stop:
-            size = 0
-            while size < 4 and at + size < stop and is_byte[at + size]:
-                window[size], size = following[at + size][0], size + 1
-            if size:
-                code, size = next_utf8(as_text(window)[:size], 0)
-                write_utf8(code if code >= 0 else REPLACEMENT)
-                at += size if code >= 0 else 1
-            else:
-                opens = at == splits[row] if opens_once else not heap.pending()
-                heap.write(opening[at] if opens else following[at])
-                at += 1
-        found[row] = heap.finish()

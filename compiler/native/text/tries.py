@@ -92,7 +92,7 @@ def rewrite(
     gives_offsets: int,
 ) -> int:
     """Replaces each longest key. The offsets are the source of each new byte, and of the end."""
-    flags, splits[0] = section(rules, _FLAGS)[0], 0
+    flags, plain, splits[0] = section(rules, _FLAGS)[0], section(rules, _PLAIN), 0
     space, trims = SPACE if flags & ESCAPES else b" ", bool(flags & TRIMS)
     for number, text in enumerate(strings):
         at, has_begun, skips_space = 0, False, trims
@@ -106,7 +106,8 @@ def rewrite(
             for k, byte in enumerate(piece):
                 _write(space if byte == ord(" ") else piece[k : k + 1], offsets, at, gives_offsets)
                 skips_space = trims and byte == ord(" ")
-            at = _write_plain(section(rules, _PLAIN), text, end) if has_begun else end
+            is_plain = has_begun and end < len(text) and plain[text[end]] >= 0
+            at = _write_plain(plain, text, end) if is_plain else end
             for source in range(end, at * gives_offsets):
                 offsets.append(source)
             skips_space &= at == end

@@ -316,7 +316,7 @@ COUNTS += " output_dense_shape: int64"
 
 def _ragged_rows(b: Builder, splits: Tensor, values: Tensor) -> tuple[Tensor, list[Dim]]:
     b.require_rank(splits, 1, "the splits")
-    return rows.coordinates(splits, values.size)[0].at(0, 1), [splits.size - 1]
+    return rows.places(splits, values.size)[0], [splits.size - 1]
 
 
 def _sparse_rows(

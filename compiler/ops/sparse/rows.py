@@ -36,9 +36,15 @@ def coordinates(splits: Tensor, count: Dim) -> tuple[Tensor, Dim]:
     b = Builder.of(splits)
     longest = b.assumptions.fresh()
     gives = [(INT64, [count, 2])]
-    return call(b, "ragged.coordinates", splits.cast(INT64), gives=gives, sizes=[longest])[
-        0
-    ], longest
+    [found] = call(b, "ragged.coordinates", splits.cast(INT64), gives=gives, sizes=[longest])
+    return found, longest
+
+
+def places(splits: Tensor, count: Dim) -> tuple[Tensor, Tensor]:
+    """The row of each of `count` values, and its column."""
+    Builder.of(splits).require_rank(splits, 1, "the row splits")
+    found = coordinates(splits, count)[0]
+    return found.at(0, 1), found.at(1, 1)
 
 
 def runs(starts: Tensor, steps: Tensor, splits: Tensor, count: Dim) -> Tensor:

@@ -98,7 +98,7 @@ def deserialize(b: Lowering, x: Tensor, *, dtype: DType) -> list[Tensor]:
 
     empty = b.full([total, rank], 0, INT64), b.full([total], 0, dtype), b.full([rank], 0, INT64)
     indices, values, shape = b.repeat(count, fill, *empty)
-    owners = coordinates(b, rows.coordinates(splits, total)[0].at(0, 1), lead, 1)
+    owners = coordinates(b, rows.places(splits, total)[0], lead, 1)
     return [b.concat([owners, indices], 1), values, b.concat([b.constant(lead, INT64), shape], 0)]
 
 

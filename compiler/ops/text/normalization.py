@@ -97,7 +97,7 @@ def find_source_offsets(b: Lowering, x: Tensor, offsets: Tensor, splits: Tensor)
     if x.dtype is not STRING or name is None:
         raise InvalidArgumentError("expected the map of a NormalizeUTF8WithOffsetsMap")
     splits = b.with_shape(splits, [x.size + 1], "the row splits")
-    row = rows.coordinates(splits, offsets.size)[0].at(0, 1)
+    row = rows.places(splits, offsets.size)[0]
     return sources(_normalized(x, name, True), row, offsets.flatten())
 
 

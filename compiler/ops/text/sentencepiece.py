@@ -12,20 +12,22 @@ from ...builders.builder import Builder
 from ...builders.calls import each, text
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
-from ...dialects.tokens import SPACE
+from ...dialects.tokens import REPAIRS, SPACE
 from ...ir import Dim
 from ..gradients import no_gradient
+from ..operands import shifted, true_positions
 from ..registry import op
 from ..sparse import rows
 from ..strings import regex
 from ..strings.numbers import concatenated
+from ..strings.text import length, segment_join
 from . import flatbuffers, piece_models, tries
 from .normalization import rewritten, sources
 from .piece_models import WHAT, Model
 from .splitters import slices, tokenized
 from .wordpiece import detokenized
 
-STRING, INT32 = DType.string, DType.int32
+STRING, INT32, INT64 = DType.string, DType.int32, DType.int64
 _OPTIONS = "add_bos: bool, add_eos: bool, reverse: bool"
 _TOKENIZE = (
     f"input: string, nbest_size: int32, alpha: float32, {_OPTIONS}"
@@ -33,6 +35,7 @@ _TOKENIZE = (
 )
 _WITH_OFFSETS = ", output_offset_starts: int64, output_offset_limits: int64"
 _DEFAULTS = "; out_type=int32, Tsplits=int64"
+_REPAIR = tries.rules(tries.NO_KEYS, bytes, REPAIRS)
 _BLANK = r"[ \t\r\n]"  # to the fast form
 
 
@@ -62,7 +65,7 @@ def _reversed(xs: list[Tensor], splits: Tensor, reverse: Tensor) -> list[Tensor]
     b = Builder.of(splits)
     if b.integer(reverse) == 0:
         return xs
-    row, places = rows.coordinates(splits, xs[0].size)[0].at(0, 1), b.iota(xs[0].size)
+    row, places = rows.places(splits, xs[0].size)[0], b.iota(xs[0].size)
     mirrored = splits.gather(row) + splits.gather(row + 1) - 1 - places
     return [x.gather(reverse.reshape(()).select(mirrored, places)) for x in xs]
 
@@ -70,7 +73,7 @@ def _reversed(xs: list[Tensor], splits: Tensor, reverse: Tensor) -> list[Tensor]
 def _encoded(x: Tensor, bundle: Array, scores: Array, marks: list[Dim]) -> list[Tensor]:
     """The row splits, the ids, and their starts and ends."""
     tables = map(x.builder.constant, (bundle, scores))
-    splits, _, ids, *bounds = tokenized("sentencepiece.encode", x, *tables, *marks)
+    splits, ids, *bounds = tokenized("sentencepiece.encode", x, *tables, *marks)
     return [splits, ids.cast(INT32), *bounds]
 
 
@@ -92,12 +95,12 @@ def tokenize_with_offsets(
     (rules, bundle, scores), marks = model.encoder, _marks(b, model.marks, wanted)
     normal, mapped = rewritten(x, rules), rewritten(x, rules, True)
     splits, found, *bounds = _encoded(normal[0], bundle, scores, marks)
-    row = rows.coordinates(splits, found.size)[0].at(0, 1)
+    row = rows.places(splits, found.size)[0]
     is_mark = found.eq(marks[0]) | found.eq(marks[1])
     offsets = [is_mark.select(0, sources(mapped, row, y)) for y in bounds]
     if out_type is STRING:
         pieces = text(b, *model.pieces).gather(found)
-        found = found.eq(model.unknown).select(slices(normal[0], splits, *bounds), pieces)
+        found = found.eq(model.unknown).select(slices(normal[0], splits, row * 0, *bounds), pieces)
     found, *offsets = _reversed([found, *offsets], splits, reverse)
     return [found, splits, *offsets]
 
@@ -152,8 +155,16 @@ def detokenize(b: Lowering, handle: Tensor, x: Tensor, splits: Tensor, *flags: T
     if x.dtype is STRING:
         is_foreign = ids.eq(model.unknown) & x.ne(text(b, model.pieces[model.unknown]).reshape(()))
         forms = [is_foreign.select(x, form) for form in forms]
-    is_byte = b.constant(np.array(model.kinds) == piece_models.BYTE).gather(ids)
-    found = detokenized(forms, splits, is_byte)
+    row, column = rows.places(splits, x.size)
+    written = rows.splits_for(length(b, forms[0]).cast(INT64))
+    tokens = written.slice(0, 0, x.size).eq(written.gather(splits.gather(row))).select(*forms)
+    if piece_models.BYTE in model.kinds:  # each run of bytes is repaired in its first one's place
+        at = true_positions(b, b.constant(np.array(model.kinds) == piece_models.BYTE).gather(ids))
+        goes_on = at.eq(shifted(at, 1) + 1) & (column.gather(at) > 0)
+        firsts = goes_on.select(0, b.iota(at.size)).scan("max", 0)
+        runs = segment_join(b, tokens.gather(at), firsts, b.constant(at.size, INT64))
+        tokens = tokens.scatter(at, rewritten(runs, _REPAIR)[0])
+    found = segment_join(b, tokens, row, b.constant(splits.size - 1, INT64))
     return found if model.denormalizer is None else rewritten(found, model.denormalizer)[0]
 
 
@@ -175,7 +186,7 @@ def fast_tokenize(b: Builder, data: Tensor, x: Tensor, *inputs: Tensor) -> list[
     marks = _marks(b, (0, 0), [*inputs[2:4]])
     splits, ids, starts, ends = _encoded(x, model.bundle, model.scores, marks)
     ids = ids.eq(model.unknown).select(ids, ids + model.offset)
-    is_first = rows.coordinates(splits, ids.size)[0].at(1, 1).eq(0) & inputs[2].reshape(())
+    is_first = rows.places(splits, ids.size)[1].eq(0) & inputs[2].reshape(())
     ids = starts.eq(ends).select(is_first.select(*(b.constant(y, INT32) for y in model.marks)), ids)
     return [*_reversed([ids], splits, inputs[4]), splits]
 

@@ -10,9 +10,9 @@ from ....protos.errors import InvalidArgumentError
 from ...builders.builder import Builder
 from ...builders.calls import Argument, Result, call, join
 from ...builders.tensor import Tensor
-from ...ir import Dim, dims
+from ...ir import dims
 from ..gradients import no_gradient
-from ..operands import require_axes, true_positions
+from ..operands import require_axes, shifted, true_positions
 from ..registry import op
 from ..sparse import rows
 from ..strings import characters, lookups, regex, text, unicode
@@ -26,23 +26,23 @@ _OF_CODES = (
 _TRIM = "max_sequence_length: int32, input_values: N*T, input_row_splits: N*Tsplits -> "
 
 
-def slices(x: Tensor, splits: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
-    """Each string has a row of them."""
-    args = x, splits, starts, ends
-    return call(x.builder, "splitters.slices", *args, gives=[(STRING, starts.shape)])[0]
+def slices(x: Tensor, splits: Tensor, *tokens: Tensor, mark: str | bytes = "") -> Tensor:
+    """Each string has a row of them. `tokens` are whether each is marked, its start and its end."""
+    args = x, splits, x.builder.stack(tokens, 1), mark
+    return call(x.builder, "splitters.slices", *args, gives=[(STRING, tokens[0].shape)])[0]
 
 
-def tokenized(routine: str, x: Tensor, *args: Argument, count: Dim | None = None) -> list[Tensor]:
-    """The splits of `count` rows, or of one for each string; a table of tokens; its columns."""
+def tokenized(routine: str, x: Tensor, *args: Argument) -> list[Tensor]:
+    """The splits of a row for each string, and the values, starts and ends of the tokens."""
     size = (b := Builder.of(x)).assumptions.fresh()
-    gives: list[Result] = [(INT64, [(x.size if count is None else count) + 1]), (INT64, [size, 3])]
+    gives: list[Result] = [(INT64, [x.size + 1]), (INT64, [size, 3])]
     splits, table = call(b, routine, x, *args, gives=gives, sizes=[size])
-    return [splits, table, *(table.at(k, 1) for k in range(3))]
+    return [splits, *(table.at(k, 1) for k in range(3))]
 
 
 def _split(b: Builder, routine: str, x: Tensor, *tables: ArrayLike) -> list[Tensor]:
-    splits, *_, starts, ends = tokenized(routine, x, *(b.constant(y, INT32) for y in tables))
-    return [slices(x, splits, starts, ends), starts, ends, splits]
+    splits, zeros, starts, ends = tokenized(routine, x, *(b.constant(y, INT32) for y in tables))
+    return [slices(x, splits, zeros, starts, ends), starts, ends, splits]
 
 
 @op(
@@ -80,12 +80,16 @@ def _is_space(codes: Tensor) -> Tensor:
 
 
 def _runs(codes: Tensor, splits: Tensor, scripts: Tensor, is_skipped: Tensor) -> list[Tensor]:
-    b = Builder.of(codes)
-    b.require_rank(codes, 1, "the code points")
-    args = scripts, is_skipped, rows.checked(b, splits, codes.size)
-    outer, _, sizes, starts, ends = tokenized("splitters.by_script", *args, count=splits.size - 1)
-    kept = codes.gather(true_positions(b, ~is_skipped))
-    return [kept, rows.splits_for(sizes), starts, ends, outer]
+    """A token is what is not skipped of a run of one script."""
+    (b := Builder.of(codes)).require_rank(codes, 1, "the code points")
+    row, column = rows.places(splits, codes.size)
+    kept = true_positions(b, ~is_skipped)
+    run = (scripts.ne(shifted(scripts, 1)) | column.eq(0)).cast(INT64).scan("add", 0).gather(kept)
+    firsts = true_positions(b, run.ne(shifted(run, 1)))
+    inner = firsts.pad([(0, 1)], b.constant(kept.size, INT64))
+    starts, lasts = kept.gather(firsts), kept.gather(inner.slice(0, 1, firsts.size) - 1)
+    outer = rows.splits_of_rows(row.gather(starts), splits.size - 1)
+    return [codes.gather(kept), inner, column.gather(starts), column.gather(lasts) + 1, outer]
 
 
 @op("WhitespaceTokenizeWithOffsets", _OF_CODES)
@@ -111,7 +115,7 @@ def split_by_script(
 def split_bytes(b: Builder, x: Tensor) -> list[Tensor]:
     found = text.decode_raw(b, join(x.flatten()), out_type=DType.uint8)
     splits = rows.splits_for(text.length(b, x.flatten()).cast(INT64))
-    starts = rows.coordinates(splits, found.size)[0].at(1, 1)
+    starts = rows.places(splits, found.size)[1]
     return [found, splits, starts, starts + 1]
 
 
@@ -125,7 +129,7 @@ def split_by_offsets(
 ) -> list[Tensor]:
     starts, ends = (each.flatten().cast(INT64) for each in b.same_shape(starts, ends))
     splits = rows.checked(b, b.with_shape(splits, [x.size + 1], "the row splits"), starts.size)
-    return [slices(x, splits, starts, ends), splits]
+    return [slices(x, splits, starts * 0, starts, ends), splits]
 
 
 @op(
@@ -151,18 +155,20 @@ def join_ngrams(
 def _trimmed(
     b: Builder, budget: Tensor, values: list[Tensor], splits: list[Tensor]
 ) -> list[tuple[Tensor, Tensor]]:
-    """For each segment, whether each of its values stays, and the lengths of its rows then."""
+    """For each segment, whether each of its values stays, and the lengths of its rows then.
+
+    All get up to one level, the highest that fits. The first longer ones get what is left.
+    """
     b.require(int(bool(values)), "there must be a segment")
-    splits = [
-        rows.checked(b, y, x.size) for x, y in zip(values, b.same_shape(*splits), strict=True)
-    ]
-    lengths = b.stack(list(map(rows.lengths_of, splits)), 1)
-    args = lengths, len(values), b.integer(budget)
-    [kept] = call(b, "splitters.round_robin", *args, gives=[(INT64, lengths.shape)])
-    places = (rows.coordinates(y, x.size)[0] for x, y in zip(values, splits, strict=True))
-    return [
-        (x.at(1, 1) < kept.at(k, 1).gather(x.at(0, 1)), kept.at(k, 1)) for k, x in enumerate(places)
-    ]
+    splits, total = b.same_shape(*splits), budget.reshape(()).cast(INT64).max(0)
+    places = [rows.places(y, x.size) for x, y in zip(values, splits, strict=True)]
+    lengths = b.stack([rows.lengths_of(y.cast(INT64)) for y in splits])
+    is_shorter = (lengths.expand(1) < lengths).cast(INT64)
+    left = total - (is_shorter * lengths.expand(1)).sum([0])
+    kept = lengths.min((left / (len(values) - is_shorter.sum([0]))).reduce("max", [0]))
+    turns = (kept < lengths).cast(INT64).scan("add", 0)
+    kept = lengths.min(kept + (turns <= total - kept.sum([0])).cast(INT64))
+    return [(column < kept.at(k).gather(row), kept.at(k)) for k, (row, column) in enumerate(places)]
 
 
 @op("TFText>RoundRobinGenerateMasks", _TRIM + "masks: N*bool", exact=True)

@@ -23,19 +23,17 @@ MAX_SHARD_BYTES = 2**31  # once decompressed
 _FILE_NAME = re.compile(r"[a-z_]+\.pb|nodes-\d+-of-\d+", re.ASCII)
 _HEADERS = {BOOSTED: "gradient_boosted_trees_header.pb", RANDOM: "random_forest_header.pb"}
 
-# A field in a group keeps its presence; those of the group `given` have defaults other than zero.
 define(
     "forests.proto",
     {
         "ForestFiles": "1 files string>bytes, 2 location string",
         "ForestHeader": """1 name bytes, 2 task int32, 3 label_col_idx int32,
-            5 input_features int32[], 8 classification_outputs_probabilities bool|given,
-            16 postprocessors bytes[]""",
+            5 input_features int32[], 16 postprocessors bytes[]""",
         "ForestBoosted": """1 num_node_shards int32, 2 num_trees int64, 3 loss int32,
-            4 initial_predictions float[], 5 num_trees_per_iter int32|given, 7 node_format bytes,
+            4 initial_predictions float[], 5 num_trees_per_iter int32=1, 7 node_format bytes,
             9 output_logits bool""",
         "ForestRandom": """1 num_node_shards int32, 2 num_trees int64,
-            3 winner_take_all_inference bool|given, 7 node_format bytes""",
+            3 winner_take_all_inference bool=true, 7 node_format bytes""",
         "ForestData": "1 columns ForestData.Column[]",
         "ForestData.Column": """1 type int32, 2 name bytes, 6 categorical ForestData.Categories,
             8 discretized_numerical ForestData.Bins""",

@@ -3,19 +3,24 @@
 Rows go in blocks. A small tree is swept: each of its splits is tested on vectors of rows, and moves
 those that have reached it. In a large tree, or for few rows, many pairs of a row and a tree descend
 together, a level at a time and without branches, so that their loads overlap.
+
+A forest is a bundle: its nodes; each tree's depth; the nodes that are splits, each ahead of its
+children; where each tree starts among those; bitmaps; longer tests; for each leaf its row of
+values; those values; how many are in a row; and what each row of sums starts as.
 """
 
 from __future__ import annotations
 
-from ctypes import sizeof
 from typing import cast
 
 from ..lanes import LANES, Lanes, load, store, where
-from ..language.subset import F32, I32, Ptr, Record, Span, is_below, record, stack, uninitialised
+from ..language.subset import F32, I32, Inline, Ptr, Record, Span, is_below, record, stack
+from ..text.lookups import section
 from ..threads import parallel_for
 
 BLOCK = 4 * LANES  # rows, or pairs that descend together
 _TREE_COST = 40  # instructions for one row, at the usual depth of boosted trees
+_NODES, _DEPTHS, _SPLITS, _STARTS, _BITMAPS, _TESTS, _LEAVES, _VALUES, _WIDTH, _INITIAL = range(10)
 
 
 @record
@@ -23,54 +28,32 @@ class Node(Record):
     """The next node is `child`, or the one after it if the row passes. A leaf leads to itself.
 
     `test` is 0 for `column >= threshold`, the first bit of a bitmap for a category in `column`, or
-    -1 less the place of a longer test among the words of `Forest.tests`.
+    -1 less the place of a longer test.
     """
 
     threshold: F32
     column: I32
-    child: I32
     test: I32
+    child: I32
 
 
 @record
-class Tree(Record):
-    root: I32
-    depth: I32
-    first_split: I32  # in `Forest.splits`
-    splits: I32
-
-
-@record
-class Forest(Record):
-    nodes: Ptr[I32]
-    trees: Ptr[I32]
-    count: int
-    splits: Ptr[I32]  # the nodes that are no leaves, each ahead of its children
-    bitmaps: Ptr[I32]
-    tests: Ptr[I32]
-    has_bitmaps: bool
-    has_long_tests: bool
-    leaves: Ptr[I32]  # for each node that is one, its row of `width` values
-    values: Ptr[F32]
-    width: int
+class Batch(Record):
+    forest: Span[I32]
+    nodes: Ptr[Inline[Node]]
+    bitmaps: Span[I32]
     features: Ptr[F32]  # column after column
     pitch: int
     items: Ptr[I32]  # of the rows' sets
     bounds: Ptr[int]  # of each set in `items`
     sets: int  # of one row
 
-    def node(self, number: int) -> Node:
-        return cast(Node, self.nodes + number * (sizeof(Node) // 4))
-
-    def tree(self, number: int) -> Tree:
-        return cast(Tree, self.trees + number * (sizeof(Tree) // 4))
-
     def bit(self, number: int) -> int:
         return self.bitmaps[number >> 5] >> (number & 31) & 1
 
     def passes(self, node: Node, row: int) -> int:
         if node.test < 0:
-            test = self.tests + (-1 - node.test)
+            test = section(self.forest, _TESTS).data + (-1 - node.test)
             return self.meets_set(test, row) if test[0] < 0 else self.is_above(node, test, row)
         x = self.features + (node.column * self.pitch + row)
         category = cast(Ptr[I32], x)[0] * int(node.test > 0)
@@ -108,63 +91,51 @@ def predict(
     features: Span[F32],
     items: Span[I32],
     bounds: Span[int],
-    nodes: Span[I32],
-    trees: Span[I32],
-    splits: Span[I32],
-    bitmaps: Span[I32],
-    tests: Span[I32],
-    leaves: Span[I32],
-    values: Span[F32],
-    start: Span[F32],
+    forest: Span[I32],
     sums: Span[F32],
     pitch: int,
     sets: int,
-    width: int,
 ) -> None:
-    """Each row of `sums` begins as `start`. The trees take turns to add `width` values along it.
-
-    The columns of `features` are padded with zeros to whole blocks.
-    """
-    forest: Forest = stack()
-    forest.nodes, forest.trees, forest.splits = nodes.data, trees.data, splits.data
-    forest.count = len(trees) // (sizeof(Tree) // 4)
-    forest.bitmaps, forest.has_bitmaps = bitmaps.data, len(bitmaps) > 1
-    forest.tests, forest.has_long_tests = tests.data, len(tests) > 0
-    forest.leaves, forest.values, forest.width = leaves.data, values.data, width
-    forest.features, forest.pitch = features.data, pitch
-    forest.items, forest.bounds, forest.sets = items.data, bounds.data, sets
-    blocks = -(-len(sums) // (len(start) * BLOCK))
-    parallel_for(_blocks, blocks, BLOCK * forest.count * _TREE_COST, forest, start, sums)
+    """The trees take turns to add their values along a row. Columns are padded to whole blocks."""
+    batch: Batch = stack()
+    batch.forest, batch.features, batch.pitch = forest, features.data, pitch
+    batch.nodes = cast(Ptr[Inline[Node]], section(forest, _NODES).data)
+    batch.bitmaps = section(forest, _BITMAPS)
+    batch.items, batch.bounds, batch.sets = items.data, bounds.data, sets
+    rows, trees = len(sums) // len(section(forest, _INITIAL)), len(section(forest, _DEPTHS))
+    parallel_for(_blocks, -(-rows // BLOCK), BLOCK * trees * _TREE_COST, batch, sums)
 
 
-def _blocks(first: int, stop: int, forest: Forest, start: Span[F32], sums: Span[F32]) -> None:
-    outputs = len(start)
+def _blocks(first: int, stop: int, batch: Batch, sums: Span[F32]) -> None:
+    size = len(section(batch.forest, _INITIAL))
     for row in range(first * BLOCK, stop * BLOCK, BLOCK):
-        own = sums[row * outputs : min((row + BLOCK) * outputs, len(sums))]
+        own = sums[row * size : min((row + BLOCK) * size, len(sums))]
         for at in range(len(own)):
-            own[at] = start[at % outputs]
-        _block(forest, row, len(own) // outputs, own.data, outputs)
+            cast(Ptr[I32], own.data)[at] = section(batch.forest, _INITIAL)[at % size]
+        _block(batch, row, len(own) // size, own.data, size)
 
 
-def _block(forest: Forest, first: int, rows: int, sums: Ptr[F32], outputs: int) -> None:
-    together, width, output = BLOCK // rows, forest.width, 0
+def _block(batch: Batch, first: int, rows: int, sums: Ptr[F32], outputs: int) -> None:
+    forest, together, output = batch.forest, BLOCK // rows, 0
+    depths, starts = section(forest, _DEPTHS), section(forest, _STARTS)
+    leaves, values = section(forest, _LEAVES), cast(Ptr[F32], section(forest, _VALUES).data)
+    width, may_sweep = section(forest, _WIDTH)[0], together == 1 and not section(forest, _TESTS)
     places: Span[I32] = stack(BLOCK)  # the node of each pair, tree after tree
     row_of: Span[int] = stack(BLOCK)
     for pair in range(BLOCK):
         row_of[pair] = first + pair % rows
-    for number in range(0, forest.count, together):
-        tree, group, depth = forest.tree(number), min(together, forest.count - number), 0
-        if together == 1 and not forest.has_long_tests and 2 * tree.splits <= rows * tree.depth:
-            _sweep(forest, tree, first, places.data)
+    for tree in range(0, len(depths), together):
+        group, depth = min(together, len(depths) - tree), depths[tree]
+        splits = section(forest, _SPLITS)[starts[tree] : starts[tree + 1]]
+        if may_sweep and 0 < 2 * len(splits) <= rows * depth:
+            _sweep(batch, splits, first, places.data)
         else:
             for k in range(group):
-                tree = forest.tree(number + k)
-                depth = max(depth, tree.depth)
+                depth, root = max(depth, depths[tree + k]), 2 * starts[tree + k] + tree + k
                 for row in range(rows):
-                    places[k * rows + row] = tree.root
+                    places[k * rows + row] = root
             for _ in range(depth):
-                _descend(forest, places[: group * rows], row_of.data)
-        leaves, values = forest.leaves, forest.values
+                _descend(batch, places[: group * rows], row_of.data)
         for k in range(group):
             for at in range(width):
                 for row in range(rows):
@@ -173,40 +144,37 @@ def _block(forest: Forest, first: int, rows: int, sums: Ptr[F32], outputs: int) 
             output = output + width if output + width < outputs else 0
 
 
-def _sweep(forest: Forest, tree: Tree, first: int, places: Ptr[I32]) -> None:
-    a = b = c = d = cast(Lanes[I32], tree.root)
-    for at in range(tree.first_split, tree.first_split + tree.splits):
-        number = forest.splits[at]
-        node = forest.node(number)
-        xs = forest.features + (node.column * forest.pitch + first)
-        a = where(a == number, _children(forest, node, xs), a)
-        b = where(b == number, _children(forest, node, xs + LANES), b)
-        c = where(c == number, _children(forest, node, xs + 2 * LANES), c)
-        d = where(d == number, _children(forest, node, xs + 3 * LANES), d)
+def _sweep(batch: Batch, splits: Span[I32], first: int, places: Ptr[I32]) -> None:
+    a = b = c = d = cast(Lanes[I32], splits[0])
+    for number in splits:
+        node = batch.nodes[number]
+        xs = batch.features + (node.column * batch.pitch + first)
+        a = where(a == number, _children(batch, node, xs), a)
+        b = where(b == number, _children(batch, node, xs + LANES), b)
+        c = where(c == number, _children(batch, node, xs + 2 * LANES), c)
+        d = where(d == number, _children(batch, node, xs + 3 * LANES), d)
     store(places, a)
     store(places + LANES, b)
     store(places + 2 * LANES, c)
     store(places + 3 * LANES, d)
 
 
-def _children(forest: Forest, node: Node, xs: Ptr[F32]) -> Lanes[I32]:
+def _children(batch: Batch, node: Node, xs: Ptr[F32]) -> Lanes[I32]:
     child = cast(Lanes[I32], node.child)
     if node.test:
-        passes: Span[I32] = uninitialised(LANES)
+        passes: Span[I32] = stack(LANES)
         for lane in range(LANES):
-            passes[lane] = forest.bit(node.test + cast(Ptr[I32], xs)[lane])
+            passes[lane] = batch.bit(node.test + cast(Ptr[I32], xs)[lane])
         return child + load(passes.data)
     return where(load(xs) >= node.threshold, child + 1, child)
 
 
-def _descend(forest: Forest, places: Span[I32], rows: Ptr[int]) -> None:
-    if forest.has_bitmaps or forest.has_long_tests:
-        for pair in range(len(places)):
-            node = forest.node(places[pair])
-            places[pair] = node.child + forest.passes(node, rows[pair])
+def _descend(batch: Batch, places: Span[I32], rows: Ptr[int]) -> None:
+    nodes, features, pitch = batch.nodes, batch.features, batch.pitch
+    if len(batch.bitmaps) > 1 or section(batch.forest, _TESTS):
+        for pair, place in enumerate(places):
+            places[pair] = nodes[place].child + batch.passes(nodes[place], rows[pair])
     else:
-        nodes, features, pitch = forest.nodes, forest.features, forest.pitch
-        for pair in range(len(places)):
-            node = cast(Node, nodes + places[pair] * (sizeof(Node) // 4))
-            x = features[node.column * pitch + rows[pair]]
+        for pair, place in enumerate(places):
+            x, node = features[nodes[place].column * pitch + rows[pair]], nodes[place]
             places[pair] = node.child + int(x >= node.threshold)

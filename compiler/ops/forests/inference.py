@@ -75,7 +75,7 @@ def _features(b: Lowering, tables: Tables, xs: Sequence[Tensor], rows: Dim) -> T
         if columns and kind is not Input.SET
     }
     parts = [given[kind] for kind in (Input.NUMBER, Input.BOOLEAN) if kind in given]
-    parts += [-x for x in parts]
+    parts += [x.ne(x).select(np.inf, x) for x in parts] + [x.ne(x).cast(FLOAT) for x in parts]
     if (x := given.get(Input.CATEGORY)) is not None:
         counts = b.constant(list(map(tables.categories, tables.inputs[Input.CATEGORY])), INT32)
         parts.append(((x >= -1) & (x < counts)).select(x + 1, 1).bitcast(FLOAT))
@@ -93,17 +93,15 @@ def _sum_leaves(
         splits = b.with_shape(splits, [rows * sets + 1], "the splits of the sets")
         b.require_indices(splits, items.size + 1, "the split")
         b.require(xs[5].eq(b.iota(xs[5].size) * sets), f"each row must have {sets} sets")
-    forest = tables.nodes, tables.trees, tables.splits, tables.bitmaps, tables.tests
-    numbers = features.shape[1], sets, values.shape[1]
-    args = features, items, splits, *map(b.constant, (*forest, leaves, values, start)), *numbers
+    forest = b.constant(tables.bundle(leaves, values, start))
+    args = features, items, splits, forest, features.shape[1], sets
     return call(b, "forests.predict", *args, gives=[(FLOAT, [rows, len(start)])])[0]
 
 
 def _boosted(b: Lowering, tables: Tables, xs: Sequence[Tensor]) -> Tensor:
     header = tables.forest.trees
     start = np.array(header.initial_predictions, np.float32)
-    per_round = header.num_trees_per_iter if header.WhichOneof("given") else 1
-    if not 0 < len(start) == per_round:
+    if not 0 < len(start) == header.num_trees_per_iter:
         raise tables.forest.damaged("it has not one initial prediction for each tree of a round")
     if not 0 < header.loss <= _LAST_LOSS:
         raise UnimplementedError(f"the forest's loss, number {header.loss}, is not supported")
@@ -125,7 +123,7 @@ def _averaged(b: Lowering, tables: Tables, xs: Sequence[Tensor]) -> Tensor:
     if not (width := tables.values.shape[1]):
         raise tables.forest.damaged("its leaves are empty")
     start = np.zeros(width, np.float32)
-    x = _sum_leaves(b, tables, xs, tables.leaf_rows, tables.values, start) / len(tables.trees)
+    x = _sum_leaves(b, tables, xs, tables.leaf_rows, tables.values, start) / len(tables.depths)
     return x.min(1) if tables.forest.header.task == CLASSIFICATION else x
 
 
@@ -154,7 +152,7 @@ def predict(b: Lowering, *inputs: Tensor, dense_output_dim: int) -> tuple[Tensor
 def leaf_indices(b: Lowering, *inputs: Tensor) -> Tensor:
     tables = _tables(b, inputs[-1])
     numbers = np.arange(tables.leaf_numbers.max() + 1, dtype=np.float32)[:, None]
-    start = np.zeros(len(tables.trees), np.float32)
+    start = np.zeros(len(tables.depths), np.float32)
     return _sum_leaves(b, tables, inputs[:-1], tables.leaf_numbers, numbers, start).cast(INT32)
 
 

@@ -12,10 +12,10 @@ from ....protos.dtypes import Array
 from ....protos.errors import ResourceExhaustedError, UnimplementedError
 from ....protos.forests import BOOSTED, Forest
 from ....protos.schema import Message
+from ..strings import lookups
 
 MAX_BITS = 2**31 - 1  # of all the distinct tests of categories
 CLASSIFICATION, UPLIFTS = 1, (4, 5)  # tasks
-_NODE = np.dtype([("threshold", "f4"), ("column", "i4"), ("child", "i4"), ("test", "i4")])
 
 
 class Input(IntEnum):
@@ -28,10 +28,9 @@ _INPUTS = {1: Input.NUMBER, 9: Input.NUMBER, 7: Input.BOOLEAN, 4: Input.CATEGORY
 
 
 class Tables:
-    """The features are the numbers and booleans, then their negatives, then the categories.
+    """The features are the numbers and booleans in three forms, and then the categories.
 
-    A NaN fails every comparison. A test that a missing value passes is therefore made on the
-    negative, with its children swapped.
+    A missing value is NaN in the first form, and infinity in the second. The third is 1 for it.
     """
 
     def __init__(self, forest: Forest) -> None:
@@ -45,7 +44,7 @@ class Tables:
             self._places[number] = kind, len(self.inputs[kind])
             self.inputs[kind].append(column)
         self._reals = len(self.inputs[Input.NUMBER]) + len(self.inputs[Input.BOOLEAN])
-        self._bitmaps: dict[bytes, int] = {bytes(4): 0}  # with their offsets in bits
+        self._bitmaps = {bytes(4): 0}  # with their offsets in bits
         self._bits = 32
         self._tests: list[int] = []
         self._values: dict[tuple[float, ...], int] = {}
@@ -61,45 +60,37 @@ class Tables:
             raise self.forest.damaged(cause)
 
     def _read(self) -> None:
-        nodes: list[tuple[float, int, int, int]] = []
-        leaves: list[tuple[int, int, int]] = []  # the node, its number in its tree, and its values
-        trees: list[list[int]] = []  # as the routine's records
-        splits: list[int] = []
+        nodes: dict[int, tuple[float, ...]] = {}  # with a leaf's number in its tree, and its values
         pending: list[tuple[int, int]] = []  # the nodes to be read next, with their depths
-        blank, first_leaf, swapped = (0.0, 0, 0, 0), 0, []
+        self.depths, self._starts, size, leaves = list[int](), [0], 0, 0
         for node in self.forest.nodes():
             if not pending:
-                pending, first_leaf = [(len(nodes), 0)], len(leaves)
-                trees.append([len(nodes), 0, len(splits), 0])
-                nodes.append(blank)
+                pending, size, leaves = [(size, 0)], size + 1, 0
+                self.depths.append(0)
+                self._starts.append(self._starts[-1])
             at, depth = pending.pop()
             if node.HasField("condition"):
-                threshold, column, test, swaps = self._split(node.condition)
-                nodes[at] = threshold, column, len(nodes), test
-                pending += (len(nodes) + 1 - swaps, depth + 1), (len(nodes) + swaps, depth + 1)
-                nodes += blank, blank
-                splits.append(at)
-                trees[-1][3] += 1
-                swapped += [at] * (column >= self._reals and test == 0)
+                nodes[at] = *self._split(node.condition), size, 0, 0
+                pending += (size + 1, depth + 1), (size, depth + 1)
+                size, self._starts[-1] = size + 2, self._starts[-1] + 1
             else:
-                nodes[at], trees[-1][1] = (math.nan, 0, at, 0), max(trees[-1][1], depth)
                 row = self._values.setdefault(self._leaf(node), len(self._values))
-                leaves.append((at, len(leaves) - first_leaf, row))
-        is_whole = bool(trees) and not pending and len(trees) == self.forest.trees.num_trees
+                nodes[at] = math.nan, 0, 0, at, leaves, row
+                leaves, self.depths[-1] = leaves + 1, max(self.depths[-1], depth)
+        is_whole = not pending and 0 < len(self.depths) == self.forest.trees.num_trees
         self._expect(is_whole, "its nodes do not make up the trees that its header counts")
         self._expect(len(set(map(len, self._values))) == 1, "its leaves differ in size")
-        table = np.array(nodes, _NODE)
-        limits = table["threshold"][swapped]  # x < t is -x > -t, which nothing meets for t = -inf
-        above = np.nextafter(-limits, np.float32(np.inf))
-        table["threshold"][swapped] = np.where(limits == -np.inf, np.nan, above)
-        self.nodes, self.trees = table.view(np.int32), np.array(trees, np.int32)
-        self.leaf_numbers, self.leaf_rows = np.zeros((2, len(nodes)), np.int32)
-        at, numbers, rows = np.array(leaves).T
-        self.leaf_numbers[at], self.leaf_rows[at] = numbers, rows
+        table = np.array([nodes[at] for at in range(size)], "f4, i4, i4, i4, i4, i4").view(np.int32)
+        self.nodes, self.leaf_numbers, self.leaf_rows = np.hsplit(table.reshape(-1, 6), [4, 5])
         self.values: Array = np.array(list(self._values), np.float32)
-        self.bitmaps = np.frombuffer(b"".join(self._bitmaps), np.int32)
-        self.tests = np.array(self._tests, np.int32)
-        self.splits = np.array(splits, np.int32)
+
+    def bundle(self, leaves: Array, values: Array, start: Array) -> Array:
+        """For each leaf its row of `values`, and what the sums start as."""
+        splits = np.flatnonzero(self.nodes[:, 3] != np.arange(len(self.nodes)))
+        trees = self.nodes, self.depths, splits, self._starts
+        tests = np.frombuffer(b"".join(self._bitmaps), np.int32), self._tests
+        sums = leaves, values.view(np.int32), values.shape[1], start.view(np.int32)
+        return lookups.bundle(*trees, *tests, *sums)
 
     def _leaf(self, node: Message) -> tuple[float, ...]:
         """What it adds to the outputs. Class 0 stands for unseen labels, and has no output."""
@@ -108,7 +99,7 @@ class Tables:
             return (node.regressor.value,)
         if forest.header.task in UPLIFTS:
             return tuple(node.uplift.treatment_effect)
-        if forest.trees.winner_take_all_inference or not forest.trees.WhichOneof("given"):
+        if forest.trees.winner_take_all_inference:
             top, classes = int(node.classifier.top_value), self.classes
             self._expect(0 < top <= classes, f"a leaf has the class {top}")
             return (0.0,) * (top - 1) + (1.0,) + (0.0,) * (classes - top)
@@ -129,33 +120,32 @@ class Tables:
         """The input that a column is in, and its place among the features or the sets."""
         self._expect(number in self._places, f"a split reads column {number}, which is no input")
         kind, at = self._places[number]
-        starts = 0, len(self.inputs[Input.NUMBER]), 2 * self._reals, 0
-        return kind, starts[kind] + at
+        return kind, at + (0, len(self.inputs[Input.NUMBER]), 3 * self._reals, 0)[kind]
 
-    def _split(self, split: Message) -> tuple[float, int, int, bool]:
-        """The node's threshold, column and test, and whether its children are swapped."""
+    def _split(self, split: Message) -> tuple[float, int, int]:
+        """The node's threshold, column and test."""
         test, name = split.condition, split.condition.WhichOneof("test")
         if name is None:
             raise UnimplementedError("the forest has a kind of split that is not supported")
         if name == "oblique":
-            return test.oblique.threshold, 0, self._oblique(test.oblique, split.na_value), False
+            return test.oblique.threshold, 0, self._oblique(test.oblique, split.na_value)
         kind, at = self._place(split.attribute)
         column = self.forest.columns[split.attribute]
         if kind in (Input.CATEGORY, Input.SET):
             count = self.categories(column)
             bits = self._bitmap(test, count, split.na_value or name == "is_missing")
             if kind is Input.SET:
-                return math.nan, 0, self._test([-1 - at, count, bits]), False
-            return math.nan, at, bits, False
+                return math.nan, 0, self._test([-1 - at, count, bits])
+            return math.nan, at, bits
         if name == "is_missing":
-            return -math.inf, at, 0, True
+            return 1, at + 2 * self._reals, 0
         self._expect(name not in ("contains", "bitmap"), "a split takes a number for a category")
         threshold = 0.5 if name == "is_true" else test.higher.value
         if name == "higher_bin":
             bins, number = column.discretized_numerical.boundaries, test.higher_bin.value
             self._expect(0 < number <= len(bins), f"a split has no bin {number}")
             threshold = bins[number - 1]
-        return threshold, at + self._reals * split.na_value, 0, split.na_value
+        return threshold, at + self._reals * split.na_value, 0
 
     def _bitmap(self, test: Message, count: int, when_missing: bool) -> int:
         """Bit 0 is for a missing value, and bit c + 1 for the category c."""

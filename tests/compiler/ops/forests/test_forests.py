@@ -180,9 +180,10 @@ def test_damage_gives_an_error_or_tables_within_bounds(small):
         except tn.errors.OpError:
             refused += 1
             continue
-        _, columns, children, tests = tables.nodes.reshape(-1, 4).T
+        _, columns, tests, children = tables.nodes.T
         numbers, flags, categories, _ = map(len, tables.inputs.values())
-        assert 0 <= columns.min() <= columns.max() < 2 * (numbers + flags) + categories
+        assert 0 <= columns.min() <= columns.max() < 3 * (numbers + flags) + categories
         assert 0 <= children.min() <= children.max() < len(children)
-        assert -len(tables.tests) <= tests.min() <= tests.max() < 32 * len(tables.bitmaps)
+        bitmaps, long_tests = tables.bundle(tables.leaf_rows, tables.values, tables.values)[9:12:2]
+        assert -long_tests <= tests.min() <= tests.max() < 32 * bitmaps
     assert 40 < refused < 400

@@ -10,6 +10,8 @@ from tfnative.compiler import ops
 from tfnative.compiler.ops import OpDef, load_all
 from tfnative.compiler.ops.gradients import GRADIENTS
 from tfnative.compiler.ops.registry import DEFINED, Arg
+from tfnative.passes.tf.gradients.activity import is_differentiable
+from tfnative.protos.dtypes import DType
 
 INTRODUCTION = """\
 # Supported ops
@@ -56,11 +58,20 @@ def _dtypes(op: OpDef) -> str:
     return "; ".join(f"{name}: {', '.join(each.split())}" for name, each in words)
 
 
-def _gradient(op: OpDef) -> str:
+def _may_carry_gradient(op: OpDef, arg: Arg) -> bool:
+    if arg.type in DType.__members__:
+        return is_differentiable(DType[arg.type])
+    return not {"f", "c"}.isdisjoint(op.kinds[arg.type])
+
+
+def gradient_word(op: OpDef) -> str:
     if op.rule is None:
         return "control flow"
     found = GRADIENTS.get(op.name)
-    return "refused" if found is None or found.refused else "yes" if found.rule else "none"
+    if found is None:
+        sides = (any(_may_carry_gradient(op, x) for x in side) for side in (op.inputs, op.outputs))
+        return "unmarked" if all(sides) else "none"
+    return "refused" if found.refused else "yes" if found.rule else "none"
 
 
 def page() -> str:
@@ -68,7 +79,7 @@ def page() -> str:
     known = sorted(DEFINED.values(), key=lambda op: op.name.lower())
     rows = [
         f"| `{op.name}` | {_operands(op.inputs)} → {_operands(op.outputs)} "
-        f"| {_dtypes(op)} | {_gradient(op)} |\n"
+        f"| {_dtypes(op)} | {gradient_word(op)} |\n"
         for op in known
     ]
     return INTRODUCTION.format(count=len(known)) + "".join(rows)

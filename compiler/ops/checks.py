@@ -10,7 +10,7 @@ from ..builders.calls import effect
 from ..builders.lowering import Lowering
 from ..builders.tensor import Tensor
 from ..ir import dims
-from .gradients import Backward, Gradients, Sym, gradient, no_gradient
+from .gradients import Backward, Gradients, Sym, gradient
 from .math.logic import is_finite
 from .registry import op
 from .strings.numbers import concatenated, summary
@@ -47,9 +47,6 @@ def assert_true(b: Lowering, condition: Tensor, data: list[Tensor], *, summarize
     holds = b.integer(condition)
     b.when(1 - holds, fail)
     b.require(holds, FAILED)  # for later rules, which may then leave the rest out
-
-
-no_gradient("Assert")
 
 
 @op("CheckNumerics CheckNumericsV2", "tensor: T -> output: T", stateful=True, exact=True, T="float")

@@ -8,7 +8,6 @@ from ..builders.builder import Builder
 from ..builders.tensor import Tensor
 from ..dialects import state
 from ..ir import HandleKind, Site, tensor
-from .gradients import no_gradient
 from .registry import declare, op
 
 declare("Switch", "data: T, pred: bool -> output_false: T, output_true: T")
@@ -49,6 +48,3 @@ class StandIn(Tensor):
 @op("FakeParam", "-> output: dtype", exact=True)
 def fake_param(b: Builder, *, dtype: DType, shape: PartialShape) -> Tensor:
     return StandIn.of(b, dtype)
-
-
-no_gradient("FakeParam")

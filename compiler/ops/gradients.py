@@ -4,8 +4,10 @@
     def mul_gradient(d: Backward, x: Sym, y: Sym) -> Gradients:
         return d.dy * y, d.dy * x
 
-    no_gradient("Floor Shape")      # the derivative is zero, or there is none to speak of
+    no_gradient("Floor Ceil")       # the derivative is zero, or there is none to speak of
     refuse_gradient("Mfcc")         # there is one, but we lack it: asking for it is an error
+
+An op needs neither a rule nor a mark if its inputs, or its outputs, are never floats or handles.
 
 A rule takes the op's inputs (a list for a list) and, as keywords, any attributes that it names.
 `d` builds ops as `symbolic.py` describes, and holds the outputs and their gradients. The rule

@@ -47,8 +47,8 @@ MAX_LIST_LENGTH = 2**20  # of an op's inputs or outputs
 KINDS = {"bool": "b", "integer": "iu", "float": "f", "complex": "c", "quantized": "q"}
 KINDS |= {"real": "iuf", "number": "iufc", "string": "O", "any": "biufcqO"}
 _INDEX_TYPES = """Index TI Targmax Taxis Tblock_shape Tcrops Tdim Tidx Tindex Tindices Tk Tlabels
-    Tlen Tmultiples Tnumsegments Tpaddings Tperm Tseed Tsegmentids Tshape Tshift index_type out_idx
-    out_type output_dtype output_type shape_type"""
+    Tlen Tmultiples Tnumsegments Tpaddings Tperm Tseed Tsegmentids Tshape Tshift Tsplits index_type
+    out_idx out_type output_dtype output_type shape_type"""
 
 
 @dataclass(frozen=True)

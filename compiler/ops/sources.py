@@ -46,5 +46,5 @@ def no_op(b: Builder) -> None:
 
 gradient("Identity Snapshot PlaceholderWithDefault")(lambda d, x: d.dy)
 gradient("IdentityN")(lambda d, xs: [d.given])
-no_gradient("Const HostConst Placeholder PlaceholderV2 StopGradient NoOp ControlTrigger")
+no_gradient("StopGradient")
 refuse_gradient("PreventGradient")

@@ -14,7 +14,7 @@ from ..ir import dims
 from .array import diagonals
 from .array.padding import mirror_pad
 from .checks import ensure_shape
-from .gradients import Backward, Gradients, Sym, gradient, no_gradient, refuse_gradient
+from .gradients import Backward, Gradients, Sym, gradient, refuse_gradient
 from .image.resize import resize_bilinear
 from .linalg import solvers as linalg
 from .nn import convolution
@@ -234,6 +234,3 @@ def permute_sizes(
     )
     x = b.with_shape(x, (len(source), 2)[: x.rank], "the input")
     return x.gather(b.constant(list(map(source.index, target)), DType.int32))
-
-
-no_gradient("ToBool DeviceIndex DataFormatDimMap DataFormatVecPermute")

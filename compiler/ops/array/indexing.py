@@ -324,4 +324,4 @@ def unravel_index(b: Builder, indices: Tensor, shape: Tensor) -> Tensor:
     return coordinates(b, indices, sizes, 0)
 
 
-no_gradient("OneHot Where UnravelIndex")
+no_gradient("OneHot")

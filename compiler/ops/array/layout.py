@@ -8,7 +8,7 @@ from ....protos.dtypes import DType
 from ...builders.builder import Builder
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
-from ..gradients import Backward, Gradients, Sym, gradient, no_gradient
+from ..gradients import Backward, Gradients, Sym, gradient
 from ..narrowing import require_fit
 from ..operands import choose, distinct_axes, one_axis, require_axes, settled, vector
 from ..registry import op
@@ -35,9 +35,6 @@ def invert_permutation(b: Builder, x: Tensor) -> Tensor:
     inverse = b.full(x.shape, -1, x.dtype).scatter(x, b.iota(x.size, x.dtype))
     b.require(inverse >= 0, "an index occurs twice in the permutation")
     return inverse
-
-
-no_gradient("InvertPermutation")
 
 
 # Joining and splitting
@@ -81,9 +78,6 @@ def concat_offset(b: Builder, axis: Tensor, shapes: list[Tensor]) -> list[Tensor
             else:
                 b.unify(first[k], size, f"axis {k} has the sizes {{}} and {{}}", first[k], size)
     return results
-
-
-no_gradient("ConcatOffset")
 
 
 @op("Pack", "values: N*T -> output: T", exact=True)

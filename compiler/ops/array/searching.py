@@ -12,7 +12,7 @@ from ...builders.calls import call, each
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
-from ..gradients import Backward, Gradients, Sym, gradient, no_gradient, refuse_gradient
+from ..gradients import Backward, Gradients, Sym, gradient, refuse_gradient
 from ..narrowing import require_fit
 from ..operands import require_axes, scalar, true_positions
 from ..registry import op
@@ -286,5 +286,4 @@ _distinct("Unique", "y: T, idx: out_idx")
 _distinct("UniqueWithCounts", "y: T, idx: out_idx, count: out_idx")
 
 
-no_gradient("InTopK InTopKV2 LowerBound UpperBound Bucketize")
 refuse_gradient("ListDiff Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2")

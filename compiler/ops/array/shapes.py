@@ -39,9 +39,6 @@ def rank_of(b: Builder, x: Tensor) -> Tensor:
     return b.constant(x.rank, DType.int32)
 
 
-no_gradient("Shape ShapeN Size Rank")
-
-
 def _shape_operand(b: Builder, shape: Tensor) -> list[Dim]:
     """A vector of integers, or a scalar that stands for a vector of one."""
     return vector(b, shape if shape.rank else shape.expand(0), "the shape")
@@ -143,9 +140,6 @@ def broadcast_gradient_args(b: Lowering, first: Tensor, second: Tensor) -> list[
     return results
 
 
-no_gradient("BroadcastArgs BroadcastGradientArgs")
-
-
 # New tensors
 
 
@@ -210,4 +204,4 @@ def lin_space(b: Builder, start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
     return position.eq(0).select(start, position.eq(count - 1).select(stop, between))
 
 
-no_gradient("Empty ZerosLike OnesLike Range LinSpace")
+no_gradient("ZerosLike OnesLike Range LinSpace")

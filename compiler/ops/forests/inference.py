@@ -156,5 +156,4 @@ def leaf_indices(b: Lowering, *inputs: Tensor) -> Tensor:
     return _sum_leaves(b, tables, inputs[:-1], tables.leaf_numbers, numbers, start).cast(INT32)
 
 
-no_gradient(f"{RESOURCE_OP} {LOADER_OP}")
-no_gradient("SimpleMLInferenceOpWithHandle SimpleMLInferenceLeafIndexOpWithHandle")
+no_gradient("SimpleMLInferenceOpWithHandle")

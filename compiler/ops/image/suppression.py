@@ -10,7 +10,7 @@ from ...builders.calls import Result, call
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
 from ..array.indexing import gather
-from ..gradients import no_gradient, refuse_gradient
+from ..gradients import refuse_gradient
 from ..narrowing import require_fit
 from ..operands import scalar
 from ..registry import op
@@ -83,9 +83,6 @@ def suppress_by_overlaps(
     count, thresholds = b.assumptions.fresh(), _thresholds(b, overlap, least)
     routine = "boxes.choose_by_overlaps"
     return call(b, routine, *operands, thresholds, gives=gives, sizes=[count])[0].slice(0, 0, count)
-
-
-no_gradient("NonMaxSuppressionWithOverlaps")
 
 
 @op("NonMaxSuppression", f"{INPUTS.replace('T', 'float32')} -> selected_indices: int32")
@@ -208,5 +205,4 @@ def suppress_by_class(
     )
 
 
-no_gradient("NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4")
 refuse_gradient("NonMaxSuppressionV5 CombinedNonMaxSuppression")

@@ -10,7 +10,7 @@ from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import Dim, dims
 from ..array.shapes import zeros
-from ..gradients import no_gradient, refuse_gradient
+from ..gradients import refuse_gradient
 from ..narrowing import narrowed
 from ..operands import scalar
 from ..registry import op
@@ -88,5 +88,4 @@ def histogram_fixed_width(
     return narrowed(b, tally(b, bins, count, limits), x.size, dtype, "a count")
 
 
-no_gradient("HistogramFixedWidth")
 refuse_gradient("Bincount DenseBincount")

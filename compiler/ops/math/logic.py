@@ -8,7 +8,7 @@ from ....protos.dtypes import DType
 from ...builders.builder import Builder
 from ...builders.tensor import Tensor
 from ...ir import dims
-from ..gradients import Backward, Gradients, Sym, gradient, no_gradient
+from ..gradients import Backward, Gradients, Sym, gradient
 from ..registry import op
 from .arithmetic import BINARY, UNARY, plain
 
@@ -114,8 +114,3 @@ def population_count(b: Builder, x: Tensor) -> Tensor:
         every_other = (2**width - 1) // (2**field + 1)
         counts = (counts & every_other) + ((counts >> field) & every_other)
     return counts.cast(DType.uint8)
-
-
-no_gradient("Less LessEqual Greater GreaterEqual Equal NotEqual ApproximateEqual")
-no_gradient("IsNan IsInf IsFinite LogicalAnd LogicalOr LogicalNot")
-no_gradient("BitwiseAnd BitwiseOr BitwiseXor Invert LeftShift RightShift PopulationCount")

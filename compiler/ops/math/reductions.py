@@ -14,7 +14,7 @@ from ...builders.tensor import Tensor
 from ...dialects import prim
 from ...dialects.elementwise import Reducer
 from ...ir import Dim, Shape, dims
-from ..gradients import Backward, Gradients, Sym, gradient, is_reduced, kept_shape, no_gradient
+from ..gradients import Backward, Gradients, Sym, gradient, is_reduced, kept_shape
 from ..narrowing import narrowed
 from ..operands import distinct_axes, one_axis, shifted
 from ..registry import op
@@ -100,9 +100,6 @@ def product_gradient(d: Backward, x: Sym, axes: Sym) -> Gradients:
     return d.Transpose((before * after * d.dy.reshape([-1])).reshape(moved.shape), places)
 
 
-no_gradient("All Any")
-
-
 @op("Mean", REDUCE, T="number")
 def mean(b: Builder, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     """Integers are added in 64 bits."""
@@ -158,9 +155,6 @@ def _locator(name: str, combine: Literal["max", "min"]) -> None:
 
 _locator("ArgMax", "max")
 _locator("ArgMin", "min")
-
-
-no_gradient("ArgMax ArgMin")
 
 
 def _scan(

@@ -255,9 +255,6 @@ def keyed_shuffle(b: Builder, x: Tensor, key: Tensor, counter: Tensor, alg: Tens
     return shuffled(b, keyed_stream(b, key, counter, alg), x) if x.rank else x
 
 
-no_gradient("RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal")
-no_gradient("Multinomial StatelessMultinomial RandomShuffle StatelessShuffle RngReadAndSkip")
-no_gradient("StatelessRandomGetKeyCounter StatelessRandomGetAlg StatelessRandomGetKeyCounterAlg")
+no_gradient("RandomShuffle StatelessShuffle")
 for _kind in "Uniform", "UniformInt", "UniformFullInt", "Normal":
     no_gradient(f"StatelessRandom{_kind} StatelessRandom{_kind}V2")
-no_gradient("StatelessTruncatedNormal StatelessTruncatedNormalV2")

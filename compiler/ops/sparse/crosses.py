@@ -209,4 +209,4 @@ def ragged_cross(
     return _crossed(b, columns, hashed_output, num_buckets, hash_key)
 
 
-no_gradient("SparseCross SparseCrossV2 SparseCrossHashed RaggedCross")
+no_gradient("RaggedCross")

@@ -391,7 +391,7 @@ _sparse_counts("DenseCountSparseOutput", "values: T")
 _sparse_counts("RaggedCountSparseOutput", "splits: int64, values: T")
 _sparse_counts("SparseCountSparseOutput", "indices: int64, values: T, dense_shape: int64")
 
-no_gradient("SetSize RaggedBincount SparseBincount")
+no_gradient("RaggedBincount SparseBincount")
 refuse_gradient(
     """SparseConcat SparseSplit SparseAddGrad SparseSparseMaximum SparseSparseMinimum
     SparseReduceMax SparseReduceMaxSparse SparseReduceSumSparse"""

@@ -102,4 +102,4 @@ def deserialize(b: Lowering, x: Tensor, *, dtype: DType) -> list[Tensor]:
     return [b.concat([owners, indices], 1), values, b.concat([b.constant(lead, INT64), shape], 0)]
 
 
-no_gradient("SerializeSparse SerializeManySparse DeserializeSparse DeserializeManySparse")
+no_gradient("SerializeSparse SerializeManySparse DeserializeSparse")

@@ -13,7 +13,7 @@ from ...dialects.elementwise import Reducer
 from ...ir import dims
 from ..array.indexing import coordinates, row_major
 from ..array.shapes import reshape
-from ..gradients import Backward, Gradients, Sym, gradient, no_gradient, refuse_gradient
+from ..gradients import Backward, Gradients, Sym, gradient, refuse_gradient
 from ..math.arithmetic import divide
 from ..operands import settled, shifted, spread, true_positions, vector
 from ..registry import op
@@ -246,6 +246,3 @@ def left_aligned(b: Builder, table: Tensor, kept: Tensor) -> list[Tensor]:
     longest = settled(b, b.integer(counts.sum([-1]).reduce("max").max(0)))
     shape = b.constant([*table.shape[:-1], longest], DType.int64)
     return [b.concat([rows, columns.expand(1)], 1), table.flatten().gather(chosen), shape]
-
-
-no_gradient("SparseReshape")

@@ -9,12 +9,9 @@ from __future__ import annotations
 from ....protos.dtypes import DType
 from ....protos.values import PartialShape
 from ...dialects import tf
-from ..gradients import Backward, Gradients, Sym, gradient, no_gradient
+from ..gradients import Backward, Gradients, Sym, gradient
 
 ANY_SHAPE = -1
-
-no_gradient("EmptyTensorList TensorListReserve TensorListLength TensorListElementShape")
-no_gradient("OptionalNone OptionalHasValue")
 
 
 def _item(items: Sym, index: Sym, like: Sym) -> Sym:

@@ -20,7 +20,6 @@ def _spellings(verbs: str) -> str:
 
 
 no_gradient(f"TensorArray TensorArrayV2 TensorArrayV3 {_spellings('Size Close')}")
-no_gradient("TensorArrayGrad TensorArrayGradV2")
 
 
 def _first_array(handle: Value, source: str) -> tuple[Value, str]:
@@ -97,7 +96,6 @@ def accumulator_gradient(d: Backward, array: Sym, flow: Sym, *rest: Sym) -> Grad
 
 # Stacks
 
-no_gradient("Stack StackV2 StackClose StackCloseV2")
 refuse_gradient("StackPop StackPopV2")
 
 
@@ -108,10 +106,8 @@ def push_gradient(d: Backward, stack: Sym, x: Sym) -> Gradients:
 
 # Variables. A handle takes the gradient of the value, and none flows through an assignment.
 
-no_gradient("Variable VariableV2 VarHandleOp TemporaryVariable DestroyTemporaryVariable")
-no_gradient("DestroyResourceOp DisableCopyOnRead IsVariableInitialized VarIsInitializedOp")
-no_gradient("Assign AssignAdd AssignSub AssignVariableOp AssignAddVariableOp AssignSubVariableOp")
-no_gradient("VariableShape CountUpTo ResourceCountUpTo")
+no_gradient("DestroyTemporaryVariable")
+no_gradient("Assign AssignAdd AssignSub")
 
 
 @gradient("ReadVariableOp RefIdentity")

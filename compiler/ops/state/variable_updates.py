@@ -83,4 +83,4 @@ def strided_slice_assign(
     return assigned(b, handle, strided_update(b, masks, old, *operands))
 
 
-no_gradient("StridedSliceAssign ResourceStridedSliceAssign")
+no_gradient("StridedSliceAssign")

@@ -133,9 +133,6 @@ def record_dataset(b: Lowering, path: Tensor, compression: Tensor, size: Tensor)
     return from_value(b, call(b, "examples.tensor_values", x, _LISTS["string"], 0, gives=gives))
 
 
-no_gradient("TFRecordDataset")
-
-
 @op("DecodeCompressed", "bytes: string -> output: string")
 def decompress(b: Builder, x: Tensor, *, compression_type: str = "") -> Tensor:
     window = option("compression_type", compression_type, {"": 0, "ZLIB": 15, "GZIP": 31})
@@ -286,8 +283,4 @@ def encode_jpeg_with_quality(b: Builder, x: Tensor, quality: Tensor) -> Tensor:
     return encode_jpeg(b, x, quality)
 
 
-no_gradient(
-    """EncodeBase64 DecodeBase64 DecodeCSV DecodeWav SerializeTensor ParseTensor DecodeCompressed
-    DecodeJpeg DecodeAndCropJpeg ExtractJpegShape DecodePng DecodeBmp DecodeGif DecodeImage
-    DecodeWebP EncodePng EncodeJpeg EncodeJpegVariableQuality"""
-)
+no_gradient("DecodeCSV")

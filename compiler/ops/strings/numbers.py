@@ -11,7 +11,7 @@ from ...builders.calls import call, each, effect, join, text
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...ir import dims
-from ..gradients import gradient, no_gradient
+from ..gradients import gradient
 from ..registry import op
 
 STRING = DType.string
@@ -129,4 +129,3 @@ def print_data(
 
 
 gradient("Print")(lambda d, x, data: d.dy)
-no_gradient("StringToNumber AsString StringFormat PrintV2")

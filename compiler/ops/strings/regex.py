@@ -16,7 +16,6 @@ from ...builders.calls import each, text
 from ...builders.tensor import Tensor
 from ...dialects import patterns
 from ...dialects.patterns import BYTE, CLASS, CONTINUATION, EDGE, FORK, MALFORMED, MATCH, SAVE, TEST
-from ..gradients import no_gradient
 from ..registry import op
 from . import lookups, syntax
 from .characters import END
@@ -244,6 +243,3 @@ def static_replace(
 ) -> Tensor:
     constants = (text(b, each).reshape(()) for each in (pattern, rewrite))
     return replace(b, x, *constants, replace_global=replace_global)
-
-
-no_gradient("RegexFullMatch StaticRegexFullMatch RegexReplace StaticRegexReplace")

@@ -271,4 +271,4 @@ def export(b: Lowering, handle: Tensor) -> list[Tensor]:
     return call(b, "buckets.export", *args, gives=gives, sizes=[count])
 
 
-no_gradient("MutableDenseHashTableV2 LookupTableRemoveV2")
+no_gradient("MutableDenseHashTableV2")

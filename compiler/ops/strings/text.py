@@ -13,7 +13,6 @@ from ...builders.builder import Builder
 from ...builders.calls import Argument, call, each, join, text
 from ...builders.tensor import Tensor
 from ...ir import dims
-from ..gradients import no_gradient
 from ..operands import distinct_axes, require_axes, scalar
 from ..registry import Ints, op
 from ..sparse.rows import as_sparse, checked
@@ -221,10 +220,3 @@ def decode_padded(
     b.require(fits, f"fixed_length is {{}}, but must be a positive multiple of {item}", size)
     gives = [(out_type, [*x.shape, b.as_size(size // item)])]
     return _in_order(call(b, "text.padded_bytes", x, size, gives=gives)[0], little_endian)
-
-
-no_gradient(
-    """StringLength StringStrip Substr StringJoin ReduceJoin UnsortedSegmentJoin StringNGrams
-    StringSplit StringSplitV2 StringToHashBucket StringToHashBucketFast StringToHashBucketStrong
-    Fingerprint DecodeRaw DecodePaddedRaw"""
-)

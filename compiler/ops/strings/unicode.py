@@ -13,7 +13,6 @@ from ....protos.errors import InvalidArgumentError
 from ...builders.builder import Builder
 from ...builders.calls import call, each, effect
 from ...builders.tensor import Tensor
-from ..gradients import no_gradient
 from ..registry import op
 from . import characters, lookups
 from .text import MAPS, option
@@ -169,9 +168,3 @@ def _script_table() -> Array:
 def script(b: Builder, x: Tensor) -> Tensor:
     """ICU's number for each script, and -1 for what is no code point."""
     return each("unicode.properties", x, b.constant(_script_table(), INT32), dtype=INT32)
-
-
-no_gradient(
-    """StringLower StringUpper UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode UnicodeTranscode
-    UnicodeScript"""
-)

@@ -13,7 +13,6 @@ from ...builders.calls import call
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...dialects.tokens import JOINS_NEXT, JOINS_PREVIOUS, MAPPING_SHIFT, MAX_SECONDS, MAY_CHANGE
-from ..gradients import no_gradient
 from ..registry import op
 from ..sparse import rows
 from ..strings import characters, lookups
@@ -128,8 +127,3 @@ def bert_normalize(
     rules = _bert_rules(b.contents(model, "the normaliser's model").tobytes())
     found, splits, offsets = rewritten(x, rules, get_offsets)
     return [found, offsets, splits]
-
-
-no_gradient(
-    "CaseFoldUTF8 NormalizeUTF8 NormalizeUTF8WithOffsetsMap FindSourceOffsets FastBertNormalize"
-)

@@ -14,7 +14,6 @@ from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...dialects.tokens import REPAIRS, SPACE
 from ...ir import Dim
-from ..gradients import no_gradient
 from ..operands import shifted, true_positions
 from ..registry import op
 from ..sparse import rows
@@ -202,10 +201,3 @@ def fast_detokenize(b: Builder, data: Tensor, ids: Tensor, splits: Tensor) -> Te
     b.require_indices(ids := ids - model.scalar(1), len(pieces), "token id")
     opening = [x.removeprefix(b" ") for x in pieces] if model.scalar(5, "?") else pieces
     return detokenized([text(b, *form).gather(ids) for form in (opening, pieces)], splits)
-
-
-no_gradient(
-    """SentencepieceOp SentencepieceTokenizeOp SentencepieceTokenizeWithOffsetsOp
-    SentencepieceStringToIdOp SentencepieceIdToStringOp SentencepieceVocabSizeOp
-    SentencepieceDetokenizeOp TFText>FastSentencepieceTokenize TFText>FastSentencepieceDetokenize"""
-)

@@ -187,8 +187,4 @@ def trim(
     return kept, list(map(rows.splits_for, lengths))
 
 
-no_gradient(
-    """RegexSplitWithOffsets TFText>WhitespaceTokenizeWithOffsetsV2 WhitespaceTokenizeWithOffsets
-    UnicodeScriptTokenizeWithOffsets TFText>ByteSplitWithOffsets TFText>ByteSplitByOffsets
-    TFText>NgramsStringJoin TFText>RoundRobinGenerateMasks TFText>RoundRobinTrim"""
-)
+no_gradient("TFText>RoundRobinTrim")

@@ -13,7 +13,6 @@ from ...builders.calls import text
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...dialects.tokens import ID_SHIFT, IS_SUFFIX, PUNCTUATION, WHITE_SPACE
-from ..gradients import no_gradient
 from ..registry import op
 from ..sparse import rows
 from ..strings import characters, lookups, tables
@@ -132,8 +131,3 @@ def fast_detokenize(b: Builder, ids: Tensor, splits: Tensor, data: Tensor) -> Te
     opening = text(b, *(indicator + word if is_suffix else word for word, is_suffix in pairs))
     following = text(b, *(word if is_suffix else b" " + word for word, is_suffix in pairs))
     return detokenized([opening.gather(ids), following.gather(ids)], splits)
-
-
-no_gradient(
-    "WordpieceTokenizeWithOffsets FastWordpieceTokenizeWithOffsets TFText>FastWordpieceDetokenize"
-)

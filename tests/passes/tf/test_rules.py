@@ -1,6 +1,8 @@
 """Each op's gradient is TensorFlow's, whether shapes are known or not."""
 
+import runpy
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -376,15 +378,16 @@ def test_tensorflow_runs_our_gradient_nodes(name):
     table(name).check_in_tensorflow("static")
 
 
-def test_every_op_has_a_rule_or_a_mark():
-    assert [name for name, op in OPS.items() if op.rule and name not in GRADIENTS] == []
+def test_every_op_that_a_gradient_can_cross_has_a_rule_or_a_mark():
+    word = runpy.run_path(str(Path(__file__).parents[3] / "docs/make_ops.py"))["gradient_word"]
+    assert [name for name, op in [*OPS.items()] if word(op) == "unmarked"] == []
     assert [name for name in GRADIENTS if name not in OPS] == []
 
 
 def test_every_op_that_tensorflow_differentiates_has_a_rule():
     theirs = {name for name in _gradient_registry.list() if _gradient_registry.lookup(name)}
     names = [name for name, op in OPS.items() if op.rule]  # this loads them all
-    lacking = {name for name in names if GRADIENTS[name].rule is None} & theirs
+    lacking = {name for name in names if name not in GRADIENTS or not GRADIENTS[name].rule} & theirs
     # TensorFlow's functions for these give None, or raise.
     steps = {"ArgMax", "ArgMin", "Ceil", "Floor", "FloorDiv", "Rint", "Round", "TruncateDiv"}
     steps |= {"PreventGradient", "SparseSparseMaximum", "SparseSparseMinimum"}

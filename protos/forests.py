@@ -8,6 +8,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -37,8 +38,7 @@ define(
         "ForestData": "1 columns ForestData.Column[]",
         "ForestData.Column": """1 type int32, 2 name bytes, 6 categorical ForestData.Categories,
             8 discretized_numerical ForestData.Bins""",
-        "ForestData.Categories": """2 number_of_unique_values int64, 5 is_already_integerized bool,
-            7 items ForestData.Item[]""",
+        "ForestData.Categories": "2 number_of_unique_values int64, 7 items ForestData.Item[]",
         "ForestData.Item": "1 key bytes, 2 value ForestData.Index",
         "ForestData.Index": "1 index int64",
         "ForestData.Bins": "1 boundaries float[]",
@@ -85,9 +85,9 @@ class Forest:
     """`header` and `columns` describe the task; `trees` is the header of its `kind`."""
 
     def __init__(self, embedded: bytes) -> None:
-        found = _parse("ForestFiles", embedded, "the forest's node")
-        self._files: Mapping[str, bytes] = found.files
-        self._location = found.location
+        self._location, self._files = "", {"its node": embedded}
+        found = self._message("ForestFiles", "its node")
+        self._location, self._files = found.location, found.files
         self.header = self._message("ForestHeader", "header.pb")
         self.columns = self._message("ForestData", "data_spec.pb").columns
         self.kind = self.header.name.decode(errors="backslashreplace")
@@ -100,16 +100,22 @@ class Forest:
         message = "ForestBoosted" if self.kind == BOOSTED else "ForestRandom"
         self.trees = self._message(message, _HEADERS[self.kind])
 
-    def damaged(self, cause: str, file: str = "*") -> DataLossError:
-        return _damaged(self._location + file, cause)
+    def expect(self, condition: object, cause: str, file: str = "*") -> None:
+        if not condition:
+            where = f"the forest in {self._location}{file}"
+            raise DataLossError(f"{where} is damaged: {cause}; export the model again")
 
-    def _file(self, name: str) -> bytes:
-        if name not in self._files:
-            raise self.damaged("it is missing or cannot be read", name)
-        return self._files[name]
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[bytes]:
+        self.expect(name in self._files, "it is missing or cannot be read", name)
+        try:
+            yield self._files[name]
+        except (DecodeError, EOFError, OSError, ValueError, zlib.error) as error:
+            self.expect(False, str(error), name)
 
     def _message(self, message: str, name: str) -> Message:
-        return _parse(message, self._file(name), self._location + name)
+        with self._reading(name) as data:
+            return message_class(message).FromString(data)
 
     def nodes(self) -> Iterator[Message]:
         """Of all trees in turn, each in preorder with the false child first."""
@@ -119,11 +125,9 @@ class Forest:
                 "load and save the model with a current YDF"
             )
         shards = self.trees.num_node_shards
-        for name in (f"nodes-{number:05}-of-{shards:05}" for number in range(shards)):
-            try:
-                yield from map(_Node.FromString, _records(self._file(name)))
-            except (DecodeError, EOFError, OSError, ValueError, zlib.error) as error:
-                raise self.damaged(str(error), name) from None
+        for number in range(shards):
+            with self._reading(f"nodes-{number:05}-of-{shards:05}") as data:
+                yield from map(_Node.FromString, _records(data))
 
 
 def _records(data: bytes) -> Iterator[bytes]:
@@ -138,14 +142,3 @@ def _records(data: bytes) -> Iterator[bytes]:
         if (at := start + int.from_bytes(data[at:start], "little")) > len(data):
             raise ValueError("its last node is cut off")
         yield data[start:at]
-
-
-def _damaged(file: str, cause: str) -> DataLossError:
-    return DataLossError(f"the forest in {file} is damaged: {cause}; export the model again")
-
-
-def _parse(message: str, data: bytes, file: str) -> Message:
-    try:
-        return message_class(message).FromString(data)
-    except DecodeError:
-        raise _damaged(file, "it is no valid message") from None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 from ...protos.dtypes import DType
-from ...protos.errors import UnimplementedError
+from ...protos.errors import InvalidArgumentError, UnimplementedError
 from ...protos.values import PartialShape
 from ..dialects import calls, control, state
 from ..ir import Block, Dim, dims
@@ -16,6 +16,7 @@ from .flow import FlowBuilder
 from .tensor import Tensor
 from .variables import Stored, VariableTracker
 
+T = TypeVar("T")
 STREAM_SHAPE = PartialShape((3,))
 
 
@@ -28,6 +29,13 @@ class Lowering(FlowBuilder):
         self.streams: dict[str, tuple[int, int]] = {}  # the seeds of each random stream's variable
         self.declared_rank: int | None = None  # what an EnsureShape says of this node's result
         self.tables: dict[str, Any] = {}  # what their ops declare, by their variables
+
+    def declared(self, handle: Tensor, kind: type[T], what: str) -> T:
+        """What `tables` has for a handle."""
+        found = self.tables.get(handle.type.site.name if handle.type.site else "")
+        if not isinstance(found, kind):
+            raise InvalidArgumentError(f"expected {what}")
+        return found
 
     def speculate(self, condition: Dim, what: str) -> bool:
         """An answer to a question on data that decides a rank, with a check that it is right.

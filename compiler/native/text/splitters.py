@@ -1,4 +1,4 @@
-"""Finds where tokens start and end, and cuts them out.
+"""Finds where tokens start and end, cuts them out, and joins rows of them.
 
 Tokens are a table with three columns: a value, such as an id, and then the start and the end.
 """
@@ -10,8 +10,8 @@ from .. import heap
 from ..abi import SlotRecord
 from ..batches import by_rows
 from ..heap import Vector
-from ..language.subset import I32, Ptr, Span, stack
-from ..ops.unicode import before_nul, next_utf8
+from ..language.subset import I32, U8, Ptr, Span, as_text, stack
+from ..ops.unicode import REPLACEMENT, before_nul, next_utf8, write_utf8
 from .automata import automaton, searcher
 from .lookups import value_of
 
@@ -96,3 +96,34 @@ def by_spaces(
             add(found, 0, start, at)
         splits[number + 1] = found.count // 3
     return found.count // 3
+
+
+@by_rows("splits found", 20, 30)
+def detokenize(
+    opening: Span[bytes],
+    following: Span[bytes],
+    is_byte: Span[bool],
+    splits: Span[int],
+    found: Span[bytes],
+    opens_once: int,
+) -> None:
+    """Each token has two forms. It is `opening` while its row's text is empty, or only once.
+
+    A token that `is_byte` gives U+FFFD, unless it forms a character with its neighbours.
+    """
+    window: Span[U8] = stack(4)
+    for row in range(len(found)):
+        at, stop = splits[row], splits[row + 1]
+        while at < stop:
+            size = 0
+            while size < 4 and at + size < stop and is_byte[at + size]:
+                window[size], size = following[at + size][0], size + 1
+            if size:
+                code, size = next_utf8(as_text(window)[:size], 0)
+                write_utf8(code if code >= 0 else REPLACEMENT)
+                at += size if code >= 0 else 1
+            else:
+                opens = at == splits[row] if opens_once else not heap.pending()
+                heap.write(opening[at] if opens else following[at])
+                at += 1
+        found[row] = heap.finish()

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from ....protos.dtypes import Array, DType
-from ....protos.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from ....protos.errors import FailedPreconditionError, UnimplementedError
 from ....protos.forests import BOOSTED, LOADER_OP, RESOURCE_OP, Forest
 from ...builders.calls import call, text
 from ...builders.lowering import Lowering
@@ -47,10 +47,7 @@ def _read(files: bytes) -> Tables:
 
 
 def _tables(b: Lowering, handle: Tensor) -> Tables:
-    files = b.tables.get(handle.type.site.name if handle.type.site else "")
-    if not isinstance(files, bytes):
-        raise InvalidArgumentError("expected the handle of a decision forest")
-    if not files:
+    if not (files := b.declared(handle, bytes, "the handle of a decision forest")):
         raise FailedPreconditionError("the forest's files are absent; load its SavedModel's folder")
     return _read(files)
 
@@ -101,8 +98,8 @@ def _sum_leaves(
 def _boosted(b: Lowering, tables: Tables, xs: Sequence[Tensor]) -> Tensor:
     header = tables.forest.trees
     start = np.array(header.initial_predictions, np.float32)
-    if not 0 < len(start) == header.num_trees_per_iter:
-        raise tables.forest.damaged("it has not one initial prediction for each tree of a round")
+    fits = 0 < len(start) == header.num_trees_per_iter
+    tables.forest.expect(fits, "it has not one initial prediction for each tree of a round")
     if not 0 < header.loss <= _LAST_LOSS:
         raise UnimplementedError(f"the forest's loss, number {header.loss}, is not supported")
     x = _sum_leaves(b, tables, xs, tables.leaf_rows, tables.values, start)
@@ -120,9 +117,7 @@ def _boosted(b: Lowering, tables: Tables, xs: Sequence[Tensor]) -> Tensor:
 
 
 def _averaged(b: Lowering, tables: Tables, xs: Sequence[Tensor]) -> Tensor:
-    if not (width := tables.values.shape[1]):
-        raise tables.forest.damaged("its leaves are empty")
-    start = np.zeros(width, np.float32)
+    start = np.zeros(tables.values.shape[1], np.float32)
     x = _sum_leaves(b, tables, xs, tables.leaf_rows, tables.values, start) / len(tables.depths)
     return x.min(1) if tables.forest.header.task == CLASSIFICATION else x
 

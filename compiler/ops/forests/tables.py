@@ -34,7 +34,7 @@ class Tables:
     """
 
     def __init__(self, forest: Forest) -> None:
-        self.forest = forest
+        self.forest, self._expect = forest, forest.expect
         self.inputs: dict[Input, list[Message]] = {kind: [] for kind in Input}  # their columns
         self._places: dict[int, tuple[Input, int]] = {}
         for number in forest.header.input_features:
@@ -44,8 +44,7 @@ class Tables:
             self._places[number] = kind, len(self.inputs[kind])
             self.inputs[kind].append(column)
         self._reals = len(self.inputs[Input.NUMBER]) + len(self.inputs[Input.BOOLEAN])
-        self._bitmaps = {bytes(4): 0}  # with their offsets in bits
-        self._bits = 32
+        self._bitmaps, self._bits = {bytes(4): 0}, 32  # with their offsets in bits, and their end
         self._tests: list[int] = []
         self._values: dict[tuple[float, ...], int] = {}
         with np.errstate(over="ignore"):
@@ -54,10 +53,6 @@ class Tables:
     def column(self, number: int) -> Message:
         self._expect(0 <= number < len(self.forest.columns), f"there is no column {number}")
         return self.forest.columns[number]
-
-    def _expect(self, condition: bool, cause: str) -> None:
-        if not condition:
-            raise self.forest.damaged(cause)
 
     def _read(self) -> None:
         nodes: dict[int, tuple[float, ...]] = {}  # with a leaf's number in its tree, and its values
@@ -79,7 +74,8 @@ class Tables:
                 leaves, self.depths[-1] = leaves + 1, max(self.depths[-1], depth)
         is_whole = not pending and 0 < len(self.depths) == self.forest.trees.num_trees
         self._expect(is_whole, "its nodes do not make up the trees that its header counts")
-        self._expect(len(set(map(len, self._values))) == 1, "its leaves differ in size")
+        sizes = set(map(len, self._values))
+        self._expect(len(sizes) == 1 and all(sizes), "its leaves are empty, or differ in size")
         table = np.array([nodes[at] for at in range(size)], "f4, i4, i4, i4, i4, i4").view(np.int32)
         self.nodes, self.leaf_numbers, self.leaf_rows = np.hsplit(table.reshape(-1, 6), [4, 5])
         self.values: Array = np.array(list(self._values), np.float32)
@@ -108,8 +104,7 @@ class Tables:
 
     @property
     def classes(self) -> int:
-        label = self.column(self.forest.header.label_col_idx)
-        return self.categories(label) - 1
+        return self.categories(self.column(self.forest.header.label_col_idx)) - 1
 
     def categories(self, column: Message) -> int:
         count: int = column.categorical.number_of_unique_values
@@ -169,10 +164,9 @@ class Tables:
         fills = test.na_replacements or [math.nan] * count
         fits = len(test.weights) == len(fills) == count
         self._expect(fits and all(x <= Input.BOOLEAN for x, _ in places), "a bad oblique split")
-        terms = np.empty((count, 3), np.float32)
-        terms.view(np.int32)[:, 0] = [at for _, at in places]
-        terms[:, 1], terms[:, 2] = test.weights, fills
-        return self._test([count, when_missing, *terms.view(np.int32).flat])
+        columns = [at for _, at in places]
+        terms = np.array([*zip(columns, test.weights, fills, strict=True)], "i4, f4, f4")
+        return self._test([count, when_missing, *terms.view(np.int32)])
 
     def _test(self, words: Iterable[int]) -> int:
         start = len(self._tests)

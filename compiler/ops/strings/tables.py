@@ -78,10 +78,7 @@ def _create(b: Lowering, table: Table, container: str, shared_name: str) -> Tens
 
 
 def table_of(b: Lowering, handle: Tensor) -> Table:
-    found = b.tables.get(handle.type.site.name if handle.type.site else "")
-    if not isinstance(found, Table):
-        raise InvalidArgumentError("expected a lookup table")
-    return found
+    return b.declared(handle, Table, "a lookup table")
 
 
 def _full(shape: PartialShape) -> tuple[int, ...]:

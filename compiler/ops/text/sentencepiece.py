@@ -12,29 +12,23 @@ from ...builders.builder import Builder
 from ...builders.calls import each, text
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
-from ...dialects.tokens import REPAIRS, SPACE
+from ...dialects.tokens import SPACE
 from ...ir import Dim
-from ..operands import shifted, true_positions
 from ..registry import op
 from ..sparse import rows
 from ..strings import regex
 from ..strings.numbers import concatenated
-from ..strings.text import length, segment_join
 from . import flatbuffers, piece_models, tries
 from .normalization import rewritten, sources
 from .piece_models import WHAT, Model
-from .splitters import slices, tokenized
-from .wordpiece import detokenized
+from .splitters import detokenized, slices, tokenized
 
-STRING, INT32, INT64 = DType.string, DType.int32, DType.int64
+STRING, INT32 = DType.string, DType.int32
 _OPTIONS = "add_bos: bool, add_eos: bool, reverse: bool"
-_TOKENIZE = (
-    f"input: string, nbest_size: int32, alpha: float32, {_OPTIONS}"
-    " -> output_values: out_type, output_splits: Tsplits"
-)
-_WITH_OFFSETS = ", output_offset_starts: int64, output_offset_limits: int64"
-_DEFAULTS = "; out_type=int32, Tsplits=int64"
-_REPAIR = tries.rules(tries.NO_KEYS, bytes, REPAIRS)
+_INPUTS = f"input: string, nbest_size: int32, alpha: float32, {_OPTIONS}"
+_TOKENIZE = f"{_INPUTS} -> output_values: out_type, output_splits: Tsplits"
+_SIGNATURE = f"sp_handle: resource, {_TOKENIZE}{{}}; out_type=int32, Tsplits=int64"
+_WITH_OFFSETS = _SIGNATURE.format(", output_offset_starts: int64, output_offset_limits: int64")
 _BLANK = r"[ \t\r\n]"  # to the fast form
 
 
@@ -48,10 +42,7 @@ def resource(b: Lowering, *, model: str = "", container: str = "", shared_name: 
 
 
 def _model(b: Lowering, handle: Tensor) -> Model:
-    found = b.tables.get(handle.type.site.name if handle.type.site else "")
-    if not isinstance(found, Model):
-        raise errors.InvalidArgumentError("expected the handle of a SentencePiece model")
-    return found
+    return b.declared(handle, Model, "the handle of a SentencePiece model")
 
 
 def _marks(b: Builder, ids: Sequence[int], wanted: list[Tensor]) -> list[Dim]:
@@ -76,11 +67,7 @@ def _encoded(x: Tensor, bundle: Array, scores: Array, marks: list[Dim]) -> list[
     return [splits, ids.cast(INT32), *bounds]
 
 
-@op(
-    "SentencepieceTokenizeWithOffsetsOp",
-    f"sp_handle: resource, {_TOKENIZE}{_WITH_OFFSETS}{_DEFAULTS}",
-    out_type="integer string",
-)
+@op("SentencepieceTokenizeWithOffsetsOp", _WITH_OFFSETS, out_type="integer string")
 def tokenize_with_offsets(
     b: Lowering, *inputs: Tensor, out_type: DType, return_nbest: bool = False
 ) -> list[Tensor]:
@@ -104,11 +91,7 @@ def tokenize_with_offsets(
     return [found, splits, *offsets]
 
 
-@op(
-    "SentencepieceTokenizeOp",
-    f"sp_handle: resource, {_TOKENIZE}{_DEFAULTS}",
-    out_type="integer string",
-)
+@op("SentencepieceTokenizeOp", _SIGNATURE.format(""), out_type="integer string")
 def tokenize(
     b: Lowering, *inputs: Tensor, out_type: DType, return_nbest: bool = False
 ) -> list[Tensor]:
@@ -154,16 +137,8 @@ def detokenize(b: Lowering, handle: Tensor, x: Tensor, splits: Tensor, *flags: T
     if x.dtype is STRING:
         is_foreign = ids.eq(model.unknown) & x.ne(text(b, model.pieces[model.unknown]).reshape(()))
         forms = [is_foreign.select(x, form) for form in forms]
-    row, column = rows.places(splits, x.size)
-    written = rows.splits_for(length(b, forms[0]).cast(INT64))
-    tokens = written.slice(0, 0, x.size).eq(written.gather(splits.gather(row))).select(*forms)
-    if piece_models.BYTE in model.kinds:  # each run of bytes is repaired in its first one's place
-        at = true_positions(b, b.constant(np.array(model.kinds) == piece_models.BYTE).gather(ids))
-        goes_on = at.eq(shifted(at, 1) + 1) & (column.gather(at) > 0)
-        firsts = goes_on.select(0, b.iota(at.size)).scan("max", 0)
-        runs = segment_join(b, tokens.gather(at), firsts, b.constant(at.size, INT64))
-        tokens = tokens.scatter(at, rewritten(runs, _REPAIR)[0])
-    found = segment_join(b, tokens, row, b.constant(splits.size - 1, INT64))
+    is_byte = b.constant(np.array(model.kinds) == piece_models.BYTE).gather(ids)
+    found = detokenized(forms, splits, is_byte)
     return found if model.denormalizer is None else rewritten(found, model.denormalizer)[0]
 
 

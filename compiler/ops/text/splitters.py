@@ -40,6 +40,14 @@ def tokenized(routine: str, x: Tensor, *args: Argument) -> list[Tensor]:
     return [splits, *(table.at(k, 1) for k in range(3))]
 
 
+def detokenized(forms: list[Tensor], splits: Tensor, is_byte: Tensor | None = None) -> Tensor:
+    """From each token's form at the start of a text, and later. Only SentencePiece has bytes."""
+    (b := Builder.of(splits)).require_rank(forms[0], 1, "the tokens")
+    splits, once = rows.checked(b, splits, forms[0].size), is_byte is None
+    args = *forms, b.full(forms[0].shape, False, DType.bool) if is_byte is None else is_byte, splits
+    return call(b, "splitters.detokenize", *args, once, gives=[(STRING, [splits.size - 1])])[0]
+
+
 def _split(b: Builder, routine: str, x: Tensor, *tables: ArrayLike) -> list[Tensor]:
     splits, zeros, starts, ends = tokenized(routine, x, *(b.constant(y, INT32) for y in tables))
     return [slices(x, splits, zeros, starts, ends), starts, ends, splits]

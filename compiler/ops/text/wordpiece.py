@@ -17,9 +17,9 @@ from ..registry import op
 from ..sparse import rows
 from ..strings import characters, lookups, tables
 from ..strings.numbers import concatenated
-from ..strings.text import option, segment_join
+from ..strings.text import option
 from . import flatbuffers, tries
-from .splitters import slices, tokenized
+from .splitters import detokenized, slices, tokenized
 
 STRING, INT64 = DType.string, DType.int64
 _WHAT = "the WordPiece model"
@@ -107,13 +107,6 @@ def fast_tokenize(b: Builder, x: Tensor, data: Tensor) -> list[Tensor]:
     splits, pieces, starts, ends = found
     marks = model.scalar(_UNKNOWN_ID), model.string(_INDICATOR), model.string(_UNKNOWN)
     return [_spelled(x, found, *marks), (pieces & IS_SUFFIX - 1) >> ID_SHIFT, splits, starts, ends]
-
-
-def detokenized(forms: list[Tensor], splits: Tensor) -> Tensor:
-    """From each token's form at the start of a text, and later."""
-    (b := Builder.of(splits)).require_rank(forms[0], 1, "the tokens")
-    row, column = rows.places(splits, forms[0].size)
-    return segment_join(b, column.eq(0).select(*forms), row, b.constant(splits.size - 1, INT64))
 
 
 @op(

@@ -21,4 +21,5 @@ UNIGRAM, BYTE_PAIRS, WORDS, CHARACTERS, FAST_UNIGRAM = range(1, 6)
 
 # What rules of rewriting do with spaces, and whether they make each malformed byte U+FFFD.
 ADDS_PREFIX, ADDS_SUFFIX, TRIMS, ESCAPES, REPAIRS = 1, 2, 4, 8, 16
+MAY_JOIN = 256  # marks a plain byte that starts a key if one past ASCII follows it
 SPACE = "▁".encode()  # what an escaped space is

@@ -134,8 +134,7 @@ def _block(batch: Batch, first: int, rows: int, sums: Ptr[F32], outputs: int) ->
                 depth, root = max(depth, depths[tree + k]), 2 * starts[tree + k] + tree + k
                 for row in range(rows):
                     places[k * rows + row] = root
-            for _ in range(depth):
-                _descend(batch, places[: group * rows], row_of.data)
+            _descend(batch, places[: group * rows], row_of.data, depth)
         for k in range(group):
             for at in range(width):
                 for row in range(rows):
@@ -169,12 +168,13 @@ def _children(batch: Batch, node: Node, xs: Ptr[F32]) -> Lanes[I32]:
     return where(load(xs) >= node.threshold, child + 1, child)
 
 
-def _descend(batch: Batch, places: Span[I32], rows: Ptr[int]) -> None:
+def _descend(batch: Batch, places: Span[I32], rows: Ptr[int], depth: int) -> None:
     nodes, features, pitch = batch.nodes, batch.features, batch.pitch
-    if len(batch.bitmaps) > 1 or section(batch.forest, _TESTS):
-        for pair, place in enumerate(places):
-            places[pair] = nodes[place].child + batch.passes(nodes[place], rows[pair])
-    else:
+    is_plain = len(batch.bitmaps) == 1 and not section(batch.forest, _TESTS)
+    for _ in range(depth * is_plain):
         for pair, place in enumerate(places):
             x, node = features[nodes[place].column * pitch + rows[pair]], nodes[place]
             places[pair] = node.child + int(x >= node.threshold)
+    for _ in range(0 if is_plain else depth):
+        for pair, place in enumerate(places):
+            places[pair] = nodes[place].child + batch.passes(nodes[place], rows[pair])

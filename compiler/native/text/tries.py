@@ -6,7 +6,8 @@ plain one becomes, a trie of the symbols that stay as they are, their flags, and
 
 from __future__ import annotations
 
-from ...dialects.tokens import ADDS_PREFIX, ADDS_SUFFIX, ESCAPES, LABEL_BITS, REPAIRS, SPACE, TRIMS
+from ...dialects import tokens
+from ...dialects.tokens import ESCAPES, LABEL_BITS, MAY_JOIN, REPAIRS, SPACE, TRIMS
 from .. import heap
 from ..batches import by_rows
 from ..heap import Vector
@@ -54,10 +55,13 @@ def find(strings: Span[bytes], trie: Span[I32], found: Span[I32], default: int) 
 
 
 def _write_plain(table: Span[I32], text: bytes, start: int) -> int:
-    """A plain byte is ASCII, as the next is, and becomes one byte. Gives where those end."""
+    """A plain byte becomes one byte. Gives where those end."""
     target, at = heap.extend(len(text) - start) + -start, start
-    while at < len(text) and table[text[at]] >= 0 and text[min(at + 1, len(text) - 1)] < 0x80:
-        target[at], at = table[text[at]], at + 1
+    while at < len(text):
+        byte = table[text[at]]
+        if byte & MAY_JOIN and (byte < 0 or text[min(at + 1, len(text) - 1)] >= 0x80):
+            break
+        target[at], at = byte, at + 1
     heap.shorten(len(text) - at)
     return at
 
@@ -99,7 +103,7 @@ def rewrite(
         while at < len(text):
             piece, end = _replacement(rules, text, at)
             if not has_begun and not (trims and piece == b" "):
-                _write(space if flags & ADDS_PREFIX else b"", offsets, at, gives_offsets)
+                _write(space if flags & tokens.ADDS_PREFIX else b"", offsets, at, gives_offsets)
                 has_begun = True
             while skips_space and piece and piece[0] == ord(" "):
                 piece = piece[1:]
@@ -116,7 +120,7 @@ def rewrite(
             if gives_offsets:
                 offsets.count -= len(space)
                 at = offsets.items.data[offsets.count]
-        if has_begun and flags & ADDS_SUFFIX:
+        if has_begun and flags & tokens.ADDS_SUFFIX:
             _write(space, offsets, at, gives_offsets)
         if gives_offsets:
             offsets.append(at)

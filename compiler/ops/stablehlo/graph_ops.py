@@ -153,10 +153,9 @@ def conv(
     batch_group_count: int = 1,
 ) -> Any:
     given = _numbers(dimension_numbers, _CONVOLUTION) | {"batch_group_count": batch_group_count}
-    given |= zip(_STEPS.split(), xs[2:], strict=True)
+    given |= {"window_strides": xs[2], "lhs_dilation": xs[4], "rhs_dilation": xs[5]}
     given["feature_group_count"] = b.static(b.integer(xs[-1]), "feature_group_count")
-    operands = *xs[:2], given.pop("padding")
-    return _run(b, "dynamic_conv", operands, gives=preferred_element_type, **given)
+    return _run(b, "dynamic_conv", [*xs[:2], xs[3]], gives=preferred_element_type, **given)
 
 
 @_xla("XlaGather", "operand: T, start_indices: Tindices, slice_sizes: Tindices -> output: T")

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....protos.dtypes import Array
 from ....protos.errors import InvalidArgumentError
-from ...dialects.tokens import LABEL_BITS, NO_LABEL
+from ...dialects.tokens import LABEL_BITS, MAY_JOIN, NO_LABEL
 from ..strings import lookups
 from .flatbuffers import require
 
@@ -63,10 +63,10 @@ def from_darts(units: Array, what: str) -> Array:
     return _nodes(bases, np.where(is_value, NO_LABEL, units & 255), values)
 
 
-def _ascii_children(trie: Array, node: int) -> Array:
-    """The child for each byte below 128, or 0."""
-    slots = trie[node, 0] >> LABEL_BITS ^ np.arange(128)
-    return np.where(trie[slots, 0] % (1 << LABEL_BITS) == np.arange(128), slots, 0)
+def _children(trie: Array, node: int) -> Array:
+    """The child for each byte, or 0."""
+    slots = trie[node, 0] >> LABEL_BITS ^ np.arange(256)
+    return np.where(trie[slots, 0] % (1 << LABEL_BITS) == np.arange(256), slots, 0)
 
 
 def rules(
@@ -80,11 +80,12 @@ def rules(
     values, places = np.unique(np.append(trie[:, 1], nul), return_inverse=True)
     found = [replacement(value) if value >= 0 else None for value in values.tolist()]
     numbers = np.array([-1 if x is None else k for k, x in enumerate(found)])[places]
-    plain, is_symbol = np.full(256, -1), _ascii_children(symbols, 0)
-    for byte, node in enumerate(_ascii_children(trie, 0)):
+    plain, is_symbol = np.full(256, -1), _children(symbols, 0)
+    for byte, node in enumerate(_children(trie, 0)[: 128 if flags else 256]):
         written = found[places[node]] if numbers[node] >= 0 else bytes([byte])
-        is_alone = byte and not is_symbol[byte] and not (node and _ascii_children(trie, node).any())
+        following = _children(trie, node) * bool(node)
+        is_alone = byte and not is_symbol[byte] and not following[:128].any()
         if is_alone and written and len(written) == 1 and not (flags and written == b" "):
-            plain[byte] = written[0]
+            plain[byte] = written[0] | MAY_JOIN * following.any()
     keys, strings = np.c_[trie[:, 0], numbers[:-1]], lookups.texts([x or b"" for x in found])
     return lookups.bundle(keys, *strings, plain, symbols, flags, numbers[-1])

@@ -35,13 +35,19 @@ def instructions(op: Operation) -> int:
 
 
 def flops(op: Operation) -> int:
-    """A function such as exp counts as one."""
+    """For typical sizes."""
     if isinstance(op, loop.Kernel) and op.schedule:
         return op.schedule.flops
-    inside = sum(flops(each) for region in op.regions for each in region)
+    return dims.estimate(counted_flops(op, set()))
+
+
+def counted_flops(op: Operation, known: Set[str]) -> Dim:
+    """Exact in the extents that follow from the `known` symbols. A function such as exp is one."""
+    inside = sum(counted_flops(each, known) for region in op.regions for each in region)
     if isinstance(op, loop.For):
         adds = op.kind in elementwise.FUNCTIONS and op.result.dtype.kind == "f"
-        return dims.estimate(op.extent) * (inside + adds)
+        extent = op.extent if dims.symbols(op.extent) <= known else dims.estimate(op.extent)
+        return extent * (inside + adds)
     is_arithmetic = isinstance(op, loop.Arithmetic) and op.function in elementwise.FUNCTIONS
     return inside + (is_arithmetic and op.operands[-1].dtype.kind == "f")
 

@@ -43,7 +43,7 @@ class Clock(Structure):
         ("start", c_int64),  # of its first call, in nanoseconds
         ("total", c_int64),  # nanoseconds
         ("calls", c_int64),
-        ("volume", c_int64),  # the sum, over the calls, of the product of its sizes
+        ("volume", c_int64),  # the sum, over the calls, of a measure of their work
         ("bytes", c_int64),  # of its operands and results, over all calls
         ("sizes", c_int64 * MAX_CLOCKED_SIZES),  # the symbolic ones, as its last call had them
     )

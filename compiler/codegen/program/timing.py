@@ -8,7 +8,7 @@ from ctypes import sizeof
 
 from ...analysis import costs
 from ...dialects import calls, control, loop, mem
-from ...ir import Operation, Shape, dims
+from ...ir import Dim, Operation, Shape, dims
 from ...llvm.writer import Record, Reg
 from ...native import library, system
 from ...native.interface import MAX_CLOCKED_SIZES, SKIPPED, Clock, TimedStep
@@ -34,19 +34,22 @@ def timed(
     clock["start"] = clock["calls"].eq(0).select(start, clock["start"])
     clock["calls"] += 1
 
-    sizes = _kind_and_sizes(op, target)[1]
+    kind, sizes = _kind_and_sizes(op, target)
     for number, size in enumerate(_clocked(sizes)):
         clock.address("sizes").at("i64", number).store(frame.integer(size))
-    clock["volume"] += frame.integer(dims.product(sizes))
+    volume, intensity = _work(op)
+    clock["volume"] += frame.integer(volume)
     clock["bytes"] += frame.integer(sum(x.type.nbytes for x in op.operands))
-    steps.append(describe(op, target))
-
-
-def describe(op: Operation, target: Target) -> TimedStep:
-    kind, sizes = _kind_and_sizes(op, target)
     fields = {size: f"{{{number}}}" for number, size in enumerate(_clocked(sizes))}
-    intensity = costs.flops(op) / max(dims.estimate(dims.product(sizes)), 1)
-    return TimedStep(kind.format(*(fields.get(n, n) for n in sizes)), _nodes(op), intensity)
+    steps.append(TimedStep(kind.format(*(fields.get(n, n) for n in sizes)), _nodes(op), intensity))
+
+
+def _work(op: Operation) -> tuple[Dim, float]:
+    """A measure of it, and the flops for each unit. A scatter's does not follow from its result."""
+    if isinstance(op, loop.Kernel) and op.schedule:
+        volume = dims.product(op.schedule.sizes)
+        return volume, op.schedule.flops / max(dims.estimate(volume), 1)
+    return costs.counted_flops(op, dims.symbols(*(n for x in op.operands for n in x.shape))), 1
 
 
 def _clocked(sizes: Shape) -> Shape:

@@ -90,7 +90,7 @@ def _is_space(codes: Tensor) -> Tensor:
 def _runs(codes: Tensor, splits: Tensor, scripts: Tensor, is_skipped: Tensor) -> list[Tensor]:
     """A token is what is not skipped of a run of one script."""
     (b := Builder.of(codes)).require_rank(codes, 1, "the code points")
-    row, column = rows.places(splits, codes.size)
+    row, column = rows.places(rows.checked(b, splits, codes.size), codes.size)
     kept = true_positions(b, ~is_skipped)
     run = (scripts.ne(shifted(scripts, 1)) | column.eq(0)).cast(INT64).scan("add", 0).gather(kept)
     firsts = true_positions(b, run.ne(shifted(run, 1)))
@@ -168,14 +168,16 @@ def _trimmed(
     All get up to one level, the highest that fits. The first longer ones get what is left.
     """
     b.require(int(bool(values)), "there must be a segment")
-    splits, total = b.same_shape(*splits), budget.reshape(()).cast(INT64).max(0)
-    places = [rows.places(y, x.size) for x, y in zip(values, splits, strict=True)]
-    lengths = b.stack([rows.lengths_of(y.cast(INT64)) for y in splits])
+    total = b.constant(dims.maximum(b.integer(budget), 0), INT64)
+    pairs = zip(values, b.same_shape(*splits), strict=True)
+    checked = [(rows.checked(b, y, x.size), x.size) for x, y in pairs]
+    lengths = b.stack([rows.lengths_of(y) for y, _ in checked])
     is_shorter = (lengths.expand(1) < lengths).cast(INT64)
     left = total - (is_shorter * lengths.expand(1)).sum([0])
     kept = lengths.min((left / (len(values) - is_shorter.sum([0]))).reduce("max", [0]))
     turns = (kept < lengths).cast(INT64).scan("add", 0)
     kept = lengths.min(kept + (turns <= total - kept.sum([0])).cast(INT64))
+    places = (rows.places(*each) for each in checked)
     return [(column < kept.at(k).gather(row), kept.at(k)) for k, (row, column) in enumerate(places)]
 
 

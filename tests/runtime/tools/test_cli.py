@@ -193,6 +193,16 @@ def test_profile(output):
     assert json.loads(Path("trace.json").read_text())
 
 
+def test_profile_counts_a_segment_sum_by_its_inputs(output):
+    g = Nodes()
+    x, ids = g.placeholder("x", shape=[None, 8]), g.placeholder("i", np.int32, [None])
+    g.op("SegmentSum", x, ids, Tindices=np.int32)
+    Path("sum.pb").write_bytes(g.graph_def.SerializeToString())
+    np.save("i.npy", np.arange(2000, dtype=np.int32) // 2)
+    found = json.loads(output("profile sum.pb --feed x=2000,8 --feed i=i.npy --seconds 0 --json"))
+    assert sum(x["gflops"] * x["ms"] * 1e6 for x in found["steps"]) == pytest.approx(2000 * 8)
+
+
 def test_profile_ends_with_a_command_that_shows_the_slowest_step(output):
     table = output("profile m.pb --feed x=[[1,2,3],[4,5,6]] --seconds 0")
     text = output(table.splitlines()[-1].removeprefix("  tfnative "))

@@ -113,6 +113,18 @@ def test_ngrams_and_trimmers():
     check(build)
 
 
+@pytest.mark.parametrize("count", [1, 4])
+def test_trimming_to_any_budget(count):
+    draw = np.random.default_rng(0)
+    with twins() as t:
+        budget, lengths = tf1.placeholder(tf.int32, []), tf1.placeholder(tf.int32, [count, None])
+        segments = [tf.ragged.range(x, row_splits_dtype=tf.int32) for x in tf.unstack(lengths)]
+        trimmed = text.RoundRobinTrimmer(budget).trim(segments)
+        fetches = [tf.identity(y) for y in tf.nest.flatten(trimmed, expand_composites=True)]
+        for size in range(8 * count):
+            t.run(fetches, {budget: size, lengths: draw.integers(0, 9, (count, 1 + 9 * size))})
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -22,6 +22,24 @@ _PIECES, _SYMBOLS, _UNUSED, _BYTES, _OPTIONS = range(5)
 _POSITION_BITS, _NO_MERGE = 40, 2**63 - 1  # a merge's key is its rank, and below that its position
 
 
+@by_rows("strings found", 20, 6)
+def tidy_blanks(strings: Span[bytes], found: Span[bytes], trims: int, escapes: int) -> None:
+    """As the fast form does. If it trims, a run of blanks is one space, or none at the end."""
+    for number, text in enumerate(strings):
+        start = heap.extend(3 * len(text) + 3)
+        size, end, run = 0, 0, 0
+        for byte in text:
+            run = (run * trims + 1) * (byte in (9, 10, 13, 32))
+            size = end if run > 1 else size
+            start[size], size = 32 if run > 1 else byte, size + 1
+            if run and escapes:
+                start[size - 1], start[size], start[size + 1] = SPACE[0], SPACE[1], SPACE[2]
+                size += 2
+            end = end if run and trims else size
+        heap.shorten(3 * len(text) + 3 - end)
+        found[number] = heap.finish()
+
+
 def _character_end(text: bytes, at: int) -> int:
     first = text[at]
     return min(at + 1 + int(first >= 0xC0) + int(first >= 0xE0) + int(first >= 0xF0), len(text))
@@ -52,15 +70,14 @@ class Lattice(Record):
         while start < len(text):
             after, node, is_known = start + 1 if by_bytes else _character_end(text, start), 0, False
             before = best[start]
-            for end in range(start + 1, len(text) + 1):  # no branch depends on a score
+            for end in range(start + 1, len(text) + 1):
                 node = child(trie, node, text[end - 1])
                 if not node:
                     break
                 piece = value_at(trie, node)
                 score = rounded[0] = scores.data[piece] + before
-                is_better = (rounded[0] if by_bytes else score) > best[end]
-                links[end] ^= (links[end] ^ (piece << 32 | end - start)) & -int(is_better)
-                best[end] = max(best[end], rounded[0])
+                if (rounded[0] if by_bytes else score) > best[end]:
+                    links[end], best[end] = piece << 32 | end - start, rounded[0]
                 is_known |= (end == after) & (piece >= 0)
             rounded[0] = scores[len(scores) - 1] + before
             if links[after] < 0 or (not is_known and rounded[0] > best[after]):

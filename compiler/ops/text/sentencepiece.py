@@ -12,11 +12,9 @@ from ...builders.builder import Builder
 from ...builders.calls import each, text
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
-from ...dialects.tokens import SPACE
 from ...ir import Dim
 from ..registry import op
 from ..sparse import rows
-from ..strings import regex
 from ..strings.numbers import concatenated
 from . import flatbuffers, piece_models, tries
 from .normalization import rewritten, sources
@@ -29,7 +27,6 @@ _INPUTS = f"input: string, nbest_size: int32, alpha: float32, {_OPTIONS}"
 _TOKENIZE = f"{_INPUTS} -> output_values: out_type, output_splits: Tsplits"
 _SIGNATURE = f"sp_handle: resource, {_TOKENIZE}{{}}; out_type=int32, Tsplits=int64"
 _WITH_OFFSETS = _SIGNATURE.format(", output_offset_starts: int64, output_offset_limits: int64")
-_BLANK = r"[ \t\r\n]"  # to the fast form
 
 
 @op("SentencepieceOp", "-> handle: resource")
@@ -151,12 +148,7 @@ def fast_tokenize(b: Builder, data: Tensor, x: Tensor, *inputs: Tensor) -> list[
     model = piece_models.load_fast(b.contents(data, WHAT).tobytes())
     if model.adds_prefix:
         x = x.eq(text(b, "").reshape(())).select(x, concatenated(b, " ", x))
-    x = rewritten(x, model.rules)[0]
-    steps = [(f"{_BLANK}+$", ""), (f"{_BLANK}{{2,}}", " ")] * model.trims
-    if model.escapes:
-        steps = [*steps[:1], (_BLANK + "+" * model.trims, SPACE.decode())]
-    for pattern, rewrite in steps:
-        x = regex.static_replace(b, x, pattern=pattern, rewrite=rewrite)
+    x = each("sentencepiece.tidy_blanks", rewritten(x, model.rules)[0], model.trims, model.escapes)
     marks = _marks(b, (0, 0), [*inputs[2:4]])
     splits, ids, starts, ends = _encoded(x, model.bundle, model.scores, marks)
     ids = ids.eq(model.unknown).select(ids, ids + model.offset)

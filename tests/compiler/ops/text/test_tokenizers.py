@@ -218,6 +218,23 @@ def test_fast_sentencepiece(name):
     check(build)
 
 
+@slow
+@pytest.mark.parametrize("escapes", [False, True])
+def test_fast_sentencepiece_trims_every_kind_of_blank(escapes):
+    proto = sentencepiece_model_pb2.ModelProto.FromString(
+        piece_model(normalization_rule_name="nfkc")
+    )
+    proto.normalizer_spec.escape_whitespaces = escapes
+    for blank in " \t\n":
+        proto.pieces.add(piece=blank, score=-1)
+    draw = random.Random(0)
+    batch = ["".join(draw.choices(" \t\r\nae▁", k=draw.randrange(8))) for _ in range(500)]
+    with twins() as t:
+        x = tf1.placeholder(tf.string, [None])
+        ids = text.FastSentencepieceTokenizer(proto.SerializeToString()).tokenize(x)
+        t.run([ids.values, ids.row_splits], {x: np.array(list(map(str.encode, batch)), object)})
+
+
 def test_sampling_is_refused():
     with tf.Graph().as_default() as graph:
         ids = (

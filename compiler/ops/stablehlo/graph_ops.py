@@ -135,21 +135,27 @@ _STEP_INPUTS = ", ".join(f"{name}: Tindices" for name in _STEPS.split())
 
 
 @_xla("XlaDot", "lhs: T, rhs: T -> output: T")
+def dot(b: Lowering, *xs: Tensor, dimension_numbers: str) -> Any:
+    return dot_v2(b, *xs, dimension_numbers=dimension_numbers, preferred_element_type=xs[0].dtype)
+
+
 @_xla("XlaDotV2", "lhs: LhsT, rhs: RhsT -> output: preferred_element_type")
-def dot(
-    b: Lowering, *xs: Tensor, dimension_numbers: str, preferred_element_type: DType | None = None
-) -> Any:
+def dot_v2(b: Lowering, *xs: Tensor, dimension_numbers: str, preferred_element_type: DType) -> Any:
     numbers = _numbers(dimension_numbers, _DOT)
     return _run(b, "dot_general", xs, gives=preferred_element_type, **numbers)
 
 
 @_xla("XlaConv", f"lhs: T, rhs: T, {_STEP_INPUTS} -> output: T")
+def conv(b: Lowering, *xs: Tensor, dimension_numbers: str) -> Any:
+    return conv_v2(b, *xs, dimension_numbers=dimension_numbers, preferred_element_type=xs[0].dtype)
+
+
 @_xla("XlaConvV2", f"lhs: LhsT, rhs: RhsT, {_STEP_INPUTS} -> output: preferred_element_type")
-def conv(
+def conv_v2(
     b: Lowering,
     *xs: Tensor,
     dimension_numbers: str,
-    preferred_element_type: DType | None = None,
+    preferred_element_type: DType,
     batch_group_count: int = 1,
 ) -> Any:
     given = _numbers(dimension_numbers, _CONVOLUTION) | {"batch_group_count": batch_group_count}

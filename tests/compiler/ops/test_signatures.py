@@ -103,4 +103,5 @@ def test_another_dtype_is_refused(name, dtype, error):
 
 
 def test_signatures_and_defaults_are_tensorflows():
+    pytest.importorskip("tensorflow_text")  # it registers its ops
     assert [f"{name}: {fault}" for name, op in OPS.items() for fault in differences(op)] == []

@@ -14,7 +14,18 @@ from __future__ import annotations
 from typing import cast
 
 from ..lanes import LANES, Lanes, load, store, where
-from ..language.subset import F32, I32, Inline, Ptr, Record, Span, is_below, record, stack
+from ..language.subset import (
+    F32,
+    I32,
+    Inline,
+    Ptr,
+    Record,
+    Span,
+    is_below,
+    record,
+    stack,
+    uninitialised,
+)
 from ..text.lookups import section
 from ..threads import parallel_for
 
@@ -161,7 +172,7 @@ def _sweep(batch: Batch, splits: Span[I32], first: int, places: Ptr[I32]) -> Non
 def _children(batch: Batch, node: Node, xs: Ptr[F32]) -> Lanes[I32]:
     child = cast(Lanes[I32], node.child)
     if node.test:
-        passes: Span[I32] = stack(LANES)
+        passes: Span[I32] = uninitialised(LANES)
         for lane in range(LANES):
             passes[lane] = batch.bit(node.test + cast(Ptr[I32], xs)[lane])
         return child + load(passes.data)
@@ -170,11 +181,12 @@ def _children(batch: Batch, node: Node, xs: Ptr[F32]) -> Lanes[I32]:
 
 def _descend(batch: Batch, places: Span[I32], rows: Ptr[int], depth: int) -> None:
     nodes, features, pitch = batch.nodes, batch.features, batch.pitch
-    is_plain = len(batch.bitmaps) == 1 and not section(batch.forest, _TESTS)
-    for _ in range(depth * is_plain):
-        for pair, place in enumerate(places):
-            x, node = features[nodes[place].column * pitch + rows[pair]], nodes[place]
-            places[pair] = node.child + int(x >= node.threshold)
-    for _ in range(0 if is_plain else depth):
-        for pair, place in enumerate(places):
-            places[pair] = nodes[place].child + batch.passes(nodes[place], rows[pair])
+    if len(batch.bitmaps) > 1 or section(batch.forest, _TESTS):
+        for _ in range(depth):
+            for pair, place in enumerate(places):
+                places[pair] = nodes[place].child + batch.passes(nodes[place], rows[pair])
+    else:
+        for _ in range(depth):
+            for pair, place in enumerate(places):
+                x, node = features[nodes[place].column * pitch + rows[pair]], nodes[place]
+                places[pair] = node.child + int(x >= node.threshold)

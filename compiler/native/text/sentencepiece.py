@@ -19,6 +19,7 @@ from .splitters import add
 from .tries import child, descendant, longest, value_at
 
 _PIECES, _SYMBOLS, _UNUSED, _BYTES, _OPTIONS = range(5)
+_ALGORITHM, _UNKNOWN = range(2)
 _POSITION_BITS, _NO_MERGE = 40, 2**63 - 1  # a merge's key is its rank, and below that its position
 
 
@@ -27,7 +28,7 @@ def tidy_blanks(strings: Span[bytes], found: Span[bytes], trims: int, escapes: i
     """As the fast form does. If it trims, a run of blanks is one space, or none at the end."""
     for number, text in enumerate(strings):
         start = heap.extend(3 * len(text) + 3)
-        size, end, run = 0, 0, 0
+        size, end, run = 0, 0, 0  # bytes written, those that stay, and blanks in a row
         for byte in text:
             run = (run * trims + 1) * (byte in (9, 10, 13, 32))
             size = end if run > 1 else size
@@ -142,7 +143,7 @@ class Lattice(Record):
                 self.ids[left], self.ends[left] = self.nodes[right], right
 
     def fill(self, model: Span[I32], text: bytes) -> None:
-        size, algorithm = len(text) + 1, section(model, _OPTIONS)[0]
+        size, algorithm = len(text) + 1, section(model, _OPTIONS)[_ALGORITHM]
         words: Ptr[int] = heap.workspace(8 * size * (7 if algorithm == BYTE_PAIRS else 4))
         self.text, self.ends, self.ids, self.starts = text, words, words + size, words + 2 * size
         self.nodes, self.absorbed, self.keys = words + 3 * size, words + 4 * size, words + 5 * size
@@ -170,7 +171,7 @@ def encode(
     the model has pieces for bytes.
     """
     lattice: Lattice = stack()
-    unknown, by_byte, splits[0] = section(model, _OPTIONS)[1], section(model, _BYTES), 0
+    unknown, by_byte, splits[0] = section(model, _OPTIONS)[_UNKNOWN], section(model, _BYTES), 0
     lattice.trie, lattice.scores, lattice.unknown = section(model, _PIECES), scores[1:], unknown
     for number, text in enumerate(strings):
         lattice.fill(model, text)

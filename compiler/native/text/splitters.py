@@ -21,20 +21,15 @@ def add(found: Vector[int], value: int, start: int, end: int) -> None:
     token[0], token[1], token[2] = value, start, end
 
 
-@by_rows("strings splits", 10, 4)
 def slices(
-    strings: Span[bytes], splits: Span[int], tokens: Span[int], mark: bytes, found: Span[bytes]
+    strings: Span[bytes], splits: Span[int], starts: Span[int], ends: Span[int], found: Span[bytes]
 ) -> None:
-    """The text of each token, after the mark if its value is not 0."""
     for number, text in enumerate(strings):
         for at in range(splits[number], splits[number + 1]):
-            start, end = tokens[3 * at + 1], tokens[3 * at + 2]
+            start, end = starts[at], ends[at]
             if not 0 <= start <= end <= len(text):
                 raise InvalidArgumentError(f"the bytes {start} to {end} do not lie in {text!r}")
             found[at] = text[start:end]
-            if tokens[3 * at]:
-                heap.write(mark)
-                found[at] = heap.copied(found[at])
 
 
 @by_rows("strings splits", 50, 20)

@@ -148,3 +148,23 @@ def by_table(
             at = end
         splits[number + 1] = found.count // 3
     return found.count // 3
+
+
+@by_rows("strings splits", 10, 8)
+def spell(
+    strings: Span[bytes],
+    splits: Span[int],
+    tokens: Span[int],
+    marks: Span[bytes],
+    found: Span[bytes],
+    unknown_id: int,
+) -> None:
+    """The text of each token. `marks` are the suffix indicator and the unknown token."""
+    for number, text in enumerate(strings):
+        for at in range(splits[number], splits[number + 1]):
+            token = tokens.data + 3 * at
+            is_known = (token[0] & ~IS_SUFFIX) >> ID_SHIFT != unknown_id
+            found[at] = text[token[1] : token[2]] if is_known else marks[1]
+            if token[0] & IS_SUFFIX:
+                heap.write(marks[0])
+                found[at] = heap.copied(found[at])

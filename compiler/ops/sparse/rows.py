@@ -42,7 +42,6 @@ def coordinates(splits: Tensor, count: Dim) -> tuple[Tensor, Dim]:
 
 def places(splits: Tensor, count: Dim) -> tuple[Tensor, Tensor]:
     """The row of each of `count` values, and its column."""
-    Builder.of(splits).require_rank(splits, 1, "the row splits")
     found = coordinates(splits, count)[0]
     return found.at(0, 1), found.at(1, 1)
 

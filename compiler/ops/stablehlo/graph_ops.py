@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ....protos import wire
@@ -96,14 +96,12 @@ def _run(
     name: str,
     xs: Sequence[Tensor],
     *functions: Function,
-    gives: DType | None = None,
+    gives: TensorType | None = None,
     **given: Any,
 ) -> Any:
-    """A tensor among the `given` attributes must be a constant."""
     interpreter = Interpreter(b, module := _NodeModule())
-    given |= {key: b.ints(x, key) for key, x in given.items() if isinstance(x, Tensor)}
     made = module.op(name, [Value() for _ in xs], 1, **given)
-    module.types[made.results[0]] = TensorType(gives or xs[0].dtype)
+    module.types[made.results[0]] = gives or TensorType(xs[0].dtype)
     module.users = {made.results[0]: [module.op("return", made.results, 0)]}
     interpreter.values |= zip(made.operands, xs, strict=True)
     with well_formed("its attributes do not fit its inputs"):
@@ -121,6 +119,10 @@ def _numbers(message: str, fields: str) -> dict[str, Any]:
             number, at = wire.read_varint(data, at)
             found[names[span.number - 1]].append(number)
     return {k: [0, *x][-1] if k.endswith(("_dim", "_dimension")) else x for k, x in found.items()}
+
+
+def _ints(b: Lowering, names: str, xs: Sequence[Tensor]) -> Mapping[str, Any]:
+    return {name: b.ints(x, name) for name, x in zip(names.split(), xs, strict=True)}
 
 
 def _xla(name: str, signature: str) -> Callable[..., Any]:
@@ -141,8 +143,8 @@ def dot(b: Lowering, *xs: Tensor, dimension_numbers: str) -> Any:
 
 @_xla("XlaDotV2", "lhs: LhsT, rhs: RhsT -> output: preferred_element_type")
 def dot_v2(b: Lowering, *xs: Tensor, dimension_numbers: str, preferred_element_type: DType) -> Any:
-    numbers = _numbers(dimension_numbers, _DOT)
-    return _run(b, "dot_general", xs, gives=preferred_element_type, **numbers)
+    gives = TensorType(preferred_element_type)
+    return _run(b, "dot_general", xs, gives=gives, **_numbers(dimension_numbers, _DOT))
 
 
 @_xla("XlaConv", f"lhs: T, rhs: T, {_STEP_INPUTS} -> output: T")
@@ -158,10 +160,12 @@ def conv_v2(
     preferred_element_type: DType,
     batch_group_count: int = 1,
 ) -> Any:
+    x, kernel, strides, padding, *dilations, groups = xs
     given = _numbers(dimension_numbers, _CONVOLUTION) | {"batch_group_count": batch_group_count}
-    given |= {"window_strides": xs[2], "lhs_dilation": xs[4], "rhs_dilation": xs[5]}
-    given["feature_group_count"] = b.static(b.integer(xs[-1]), "feature_group_count")
-    return _run(b, "dynamic_conv", [*xs[:2], xs[3]], gives=preferred_element_type, **given)
+    given |= _ints(b, "window_strides lhs_dilation rhs_dilation", [strides, *dilations])
+    given["feature_group_count"] = b.static(b.integer(groups), "feature_group_count")
+    gives = TensorType(preferred_element_type)
+    return _run(b, "dynamic_conv", [x, kernel, padding], gives=gives, **given)
 
 
 @_xla("XlaGather", "operand: T, start_indices: Tindices, slice_sizes: Tindices -> output: T")
@@ -200,8 +204,7 @@ def reduce(
 )
 def reduce_window(b: Lowering, *xs: Tensor, computation: Function) -> Any:
     names = "window_dimensions window_strides base_dilations window_dilations padding"
-    given: dict[str, Any] = dict(zip(names.split(), xs[2:], strict=True))
-    return _run(b, "reduce_window", xs[:2], computation, **given)
+    return _run(b, "reduce_window", xs[:2], computation, **_ints(b, names, xs[2:]))
 
 
 @_xla(
@@ -209,7 +212,7 @@ def reduce_window(b: Lowering, *xs: Tensor, computation: Function) -> Any:
     f"operand: T, {_WINDOWS}, padding: Tindices, source: T, init_value: T -> output: T",
 )
 def select_and_scatter(b: Lowering, *xs: Tensor, select: Function, scatter: Function) -> Any:
-    given: dict[str, Any] = {"window_dimensions": xs[1], "window_strides": xs[2], "padding": xs[3]}
+    given = _ints(b, "window_dimensions window_strides padding", xs[1:4])
     return _run(b, "select_and_scatter", [xs[0], *xs[4:]], select, scatter, **given)
 
 
@@ -229,9 +232,8 @@ def sort(b: Lowering, *xs: Tensor) -> list[Tensor]:
 @_xla("XlaReducePrecision", "operand: T -> output: T")
 def reduce_precision(b: Lowering, x: Tensor, *, exponent_bits: int, mantissa_bits: int) -> Any:
     b.require(int(exponent_bits > 0 <= mantissa_bits), "it needs bits for the exponent")
-    return _run(
-        b, "reduce_precision", [x], exponent_bits=exponent_bits, mantissa_bits=mantissa_bits
-    )
+    given: dict[str, Any] = {"exponent_bits": exponent_bits, "mantissa_bits": mantissa_bits}
+    return _run(b, "reduce_precision", [x], **given)
 
 
 @_xla(
@@ -242,8 +244,9 @@ def reduce_precision(b: Lowering, x: Tensor, *, exponent_bits: int, mantissa_bit
 def random_bits(b: Lowering, kind: Tensor, state: Tensor, shape: Tensor, *, dtype: DType) -> Any:
     number = b.static(b.integer(kind), "the algorithm")
     b.require(int(number in (1, 2, 3)), f"the algorithm must be 1, 2 or 3, not {number}")
+    gives = TensorType(dtype, tuple(b.static(n, "the shape") for n in b.sizes(shape)))
     name = "THREE_FRY" if number == 2 else "PHILOX"
-    return _run(b, "rng_bit_generator", [state, shape], gives=dtype, rng_algorithm=name)
+    return _run(b, "rng_bit_generator", [state], gives=gives, rng_algorithm=name)
 
 
 @_xla(

@@ -72,7 +72,8 @@ class Model:
         self.ids = usual | (reserved := self._of_kinds(UNKNOWN, CONTROL, BYTE))
         _require(len(usual) + len(reserved) == len(self.pieces), "a piece is listed twice")
         names = trainer.bos_piece or b"<s>", trainer.eos_piece or b"</s>"
-        self.marks = [self._of_kinds(CONTROL).get(name, -1) for name in names]
+        controls = self._of_kinds(CONTROL)
+        self.marks = [controls.get(name, -1) for name in names]
 
     def _of_kinds(self, *kinds: int) -> dict[bytes, int]:
         return {piece: k for k, piece in enumerate(self.pieces) if self.kinds[k] in kinds}

@@ -60,7 +60,7 @@ def _reversed(xs: list[Tensor], splits: Tensor, reverse: Tensor) -> list[Tensor]
 def _encoded(x: Tensor, bundle: Array, scores: Array, marks: list[Dim]) -> list[Tensor]:
     """The row splits, the ids, and their starts and ends."""
     tables = map(x.builder.constant, (bundle, scores))
-    splits, ids, *bounds = tokenized("sentencepiece.encode", x, *tables, *marks)
+    splits, _, ids, *bounds = tokenized("sentencepiece.encode", x, *tables, *marks)
     return [splits, ids.cast(INT32), *bounds]
 
 
@@ -83,7 +83,7 @@ def tokenize_with_offsets(
     offsets = [is_mark.select(0, sources(mapped, row, y)) for y in bounds]
     if out_type is STRING:
         pieces = text(b, *model.pieces).gather(found)
-        found = found.eq(model.unknown).select(slices(normal[0], splits, row * 0, *bounds), pieces)
+        found = found.eq(model.unknown).select(slices(normal[0], splits, *bounds), pieces)
     found, *offsets = _reversed([found, *offsets], splits, reverse)
     return [found, splits, *offsets]
 

@@ -26,18 +26,18 @@ _OF_CODES = (
 _TRIM = "max_sequence_length: int32, input_values: N*T, input_row_splits: N*Tsplits -> "
 
 
-def slices(x: Tensor, splits: Tensor, *tokens: Tensor, mark: str | bytes = "") -> Tensor:
-    """Each string has a row of them. `tokens` are whether each is marked, its start and its end."""
-    args = x, splits, x.builder.stack(tokens, 1), mark
-    return call(x.builder, "splitters.slices", *args, gives=[(STRING, tokens[0].shape)])[0]
+def slices(x: Tensor, splits: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
+    """Each string has a row of them."""
+    args = x, splits, starts, ends
+    return call(x.builder, "splitters.slices", *args, gives=[(STRING, starts.shape)])[0]
 
 
 def tokenized(routine: str, x: Tensor, *args: Argument) -> list[Tensor]:
-    """The splits of a row for each string, and the values, starts and ends of the tokens."""
+    """The splits of a row for each string, a table of tokens, and its columns."""
     size = (b := Builder.of(x)).assumptions.fresh()
     gives: list[Result] = [(INT64, [x.size + 1]), (INT64, [size, 3])]
     splits, table = call(b, routine, x, *args, gives=gives, sizes=[size])
-    return [splits, *(table.at(k, 1) for k in range(3))]
+    return [splits, table, *(table.at(k, 1) for k in range(3))]
 
 
 def detokenized(forms: list[Tensor], splits: Tensor, is_byte: Tensor | None = None) -> Tensor:
@@ -49,8 +49,8 @@ def detokenized(forms: list[Tensor], splits: Tensor, is_byte: Tensor | None = No
 
 
 def _split(b: Builder, routine: str, x: Tensor, *tables: ArrayLike) -> list[Tensor]:
-    splits, zeros, starts, ends = tokenized(routine, x, *(b.constant(y, INT32) for y in tables))
-    return [slices(x, splits, zeros, starts, ends), starts, ends, splits]
+    splits, *_, starts, ends = tokenized(routine, x, *(b.constant(y, INT32) for y in tables))
+    return [slices(x, splits, starts, ends), starts, ends, splits]
 
 
 @op(
@@ -137,7 +137,7 @@ def split_by_offsets(
 ) -> list[Tensor]:
     starts, ends = (each.flatten().cast(INT64) for each in b.same_shape(starts, ends))
     splits = rows.checked(b, b.with_shape(splits, [x.size + 1], "the row splits"), starts.size)
-    return [slices(x, splits, starts * 0, starts, ends), splits]
+    return [slices(x, splits, starts, ends), splits]
 
 
 @op(

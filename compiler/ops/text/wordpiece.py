@@ -9,17 +9,16 @@ import numpy as np
 from ....protos.dtypes import Array, DType
 from ....protos.errors import FailedPreconditionError, UnimplementedError
 from ...builders.builder import Builder
-from ...builders.calls import text
+from ...builders.calls import call, text
 from ...builders.lowering import Lowering
 from ...builders.tensor import Tensor
 from ...dialects.tokens import ID_SHIFT, IS_SUFFIX, PUNCTUATION, WHITE_SPACE
 from ..registry import op
 from ..sparse import rows
 from ..strings import characters, lookups, tables
-from ..strings.numbers import concatenated
 from ..strings.text import option
 from . import flatbuffers, tries
-from .splitters import detokenized, slices, tokenized
+from .splitters import detokenized, tokenized
 
 STRING, INT64 = DType.string, DType.int64
 _WHAT = "the WordPiece model"
@@ -32,13 +31,8 @@ _MARKS += [(0xF900, 0xFB00), (0x20000, 0x2A6E0), (0x2A700, 0x2CEB0), (0x2F800, 0
 
 
 def _spelled(x: Tensor, found: list[Tensor], unknown_id: int, *marks: str | bytes) -> Tensor:
-    """The text of each token. `marks` are the suffix indicator and the unknown token."""
-    (splits, pieces, starts, ends), b = found, Builder.of(x)
-    is_unknown = ((pieces & IS_SUFFIX - 1) >> ID_SHIFT).eq(unknown_id)
-    tokens = pieces & IS_SUFFIX, starts, is_unknown.select(starts, ends)
-    forms = concatenated(b, text(b, "", marks[0]), text(b, marks[1]).reshape(()))
-    words = slices(x, splits, *tokens, mark=marks[0])
-    return is_unknown.select(forms.gather(tokens[0].min(1)), words)
+    args = x, found[0], found[1], text(x.builder, *marks), unknown_id
+    return call(x.builder, "wordpiece.spell", *args, gives=[(STRING, found[2].shape)])[0]
 
 
 @op(
@@ -67,7 +61,7 @@ def tokenize(
     long_end = len(unknown_token.encode(errors="surrogateescape")) if use_unknown_token else -1
     limits = max_bytes_per_word, max_chars_per_token or -1, split_unknown_characters, long_end
     args = b.variables.read(handle), suffix_indicator, *limits
-    splits, _, starts, ends = found = tokenized("wordpiece.by_table", x, *args)
+    splits, *_, starts, ends = found = tokenized("wordpiece.by_table", x, *args)
     pieces = _spelled(x, found, 1 if use_unknown_token else -1, suffix_indicator, unknown_token)
     partitions = {"row_lengths": rows.lengths_of(splits), "row_splits": splits}
     return [pieces, option("the partition", output_row_partition_type, partitions), starts, ends]
@@ -104,7 +98,7 @@ def _bundle(model: flatbuffers.Table) -> Array:
 def fast_tokenize(b: Builder, x: Tensor, data: Tensor) -> list[Tensor]:
     model = _model(b.contents(data, _WHAT).tobytes())
     found = tokenized("wordpiece.by_trie", x, b.constant(_bundle(model)))
-    splits, pieces, starts, ends = found
+    splits, _, pieces, starts, ends = found
     marks = model.scalar(_UNKNOWN_ID), model.string(_INDICATOR), model.string(_UNKNOWN)
     return [_spelled(x, found, *marks), (pieces & IS_SUFFIX - 1) >> ID_SHIFT, splits, starts, ends]
 

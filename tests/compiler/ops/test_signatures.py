@@ -1,5 +1,6 @@
 """Every registered op has the inputs, outputs and defaults that TensorFlow gives it."""
 
+from importlib import import_module
 from inspect import Parameter
 
 import numpy as np
@@ -103,5 +104,5 @@ def test_another_dtype_is_refused(name, dtype, error):
 
 
 def test_signatures_and_defaults_are_tensorflows():
-    pytest.importorskip("tensorflow_text")  # it registers its ops
+    import_module("tensorflow_text")  # it registers its ops
     assert [f"{name}: {fault}" for name, op in OPS.items() for fault in differences(op)] == []
